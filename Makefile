@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint shapes
+
+demo: .venv/installed
+	$(BIN)/reground generate "a red circle and a blue square on snow" \
+		--box "red circle" .05 .1 .45 .5 --box "blue square" .55 .5 .95 .9 \
+		--model shapes --seed 0 --overlay --force -o demo.png
+
+test: .venv/installed
+	$(BIN)/pytest -q
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+shapes: .venv/installed
+	$(BIN)/python recipes/shapes/build.py
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,92 @@
+"""How well `shapes` places figures under each setting, on layouts that it was not trained or tuned on."""
+
+import argparse
+import time
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+from PIL import Image
+
+from reground import Pipeline, Scene, Settings
+from reground.relations import iou
+from reground.settings import METHOD_NAMES
+from reground.shapes.detector import Detection, best_matching, detect, overlaps
+from reground.shapes.world import Picture, random_picture, render, scene_of
+
+TABLES = {
+    "wirings": {
+        "Sequential (GLIGEN)": Settings(wiring="sequential"),
+        "Parallel (ReGround)": Settings(wiring="parallel"),
+        "Sequential, `gamma=0.3`": Settings(wiring="sequential", gamma=0.3),
+        "Parallel, `gamma=0.3`": Settings(wiring="parallel", gamma=0.3),
+        "Parallel, `--preset fast`": Settings(preset="fast"),
+        "`gamma=0`": Settings(gamma=0),
+    },
+    "methods": {
+        f"`{methods}`": Settings(gamma=0, methods=methods.split("+"))
+        for methods in ["none", *METHOD_NAMES, "refocus:sar=0", "refocus:car=0", "layout-guidance+refocus"]
+    },
+}
+SIZES = {"wirings": (200, range(1, 7)), "methods": (100, range(1, 4))}  # layouts, and figures in each
+
+
+def pictures(split: str, count: int, figures: range) -> list[Picture]:
+    rng = Random(f"{split} layouts")
+    return [random_picture(rng, figures[index % len(figures)]) for index in range(count)]
+
+
+def counts(scene: Scene, image: Image.Image) -> list[int]:
+    """Regions; those with a patch of their colour centred in them, or filling them; those with the right figure."""
+    found = detect(image)
+    wanted = [(region.phrase.split()[0], box) for region, box in zip(scene.regions, scene.boxes, strict=True)]
+    centred = best_matching([[d.colour == colour and _centred(d, box) for d in found] for colour, box in wanted])
+    filled = best_matching([[d.colour == colour and iou(d.box, box) >= 0.5 for d in found] for colour, box in wanted])
+    right = [overlap >= 0.5 for overlap in overlaps(scene, found)]
+    return [len(wanted), sum(centred), sum(filled), sum(right)]
+
+
+def _centred(detection: Detection, box: tuple[float, ...]) -> bool:
+    return all(box[axis] <= (detection.box[axis] + detection.box[axis + 2]) / 2 <= box[axis + 2] for axis in (0, 1))
+
+
+@dataclass
+class Row:
+    counts: np.ndarray  # a row for each layout
+    seconds: float
+
+    def __str__(self) -> str:
+        """Percentages of regions, with 95% intervals from resampling whole layouts."""
+        samples = self.counts[np.random.default_rng(0).integers(len(self.counts), size=(2000, len(self.counts)))].sum(1)
+        low, high = np.percentile(100 * samples[:, 1:] / samples[:, :1], [2.5, 97.5], axis=0)
+        shares = 100 * self.counts[:, 1:].sum(0) / self.counts[:, 0].sum()
+        cells = [f"{share:.1f} ({a:.0f}-{b:.0f})" for share, a, b in zip(shares, low, high, strict=True)]
+        return " | ".join([*cells, f"{self.seconds:.2f}"])
+
+
+def measure(pipeline: Pipeline, scenes: list[Scene], settings: Settings) -> Row:
+    started = time.perf_counter()
+    results = list(pipeline.stream(scenes, settings, seed=0))
+    seconds = (time.perf_counter() - started) / len(scenes)
+    return Row(np.array([counts(result.scene, result.image) for result in results]), seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=TABLES)
+    parser.add_argument("--split", default="test", help="any other name draws other layouts, for tuning")
+    parser.add_argument("--model", default="shapes")
+    options = parser.parse_args()
+
+    pipeline, layouts = Pipeline.from_pretrained(options.model), pictures(options.split, *SIZES[options.table])
+    scenes = [scene_of(picture) for picture in layouts]
+    print(f"{len(scenes)} layouts, {sum(len(scene.regions) for scene in scenes)} regions\n")
+    print("| | Centred | Filled | Right figure | Seconds an image |\n| --- | --- | --- | --- | --- |")
+    ideal = [counts(scene, render(picture)) for scene, picture in zip(scenes, layouts, strict=True)]
+    print(f"| The renderer, as a check of the detector | {Row(np.array(ideal), 0)} |")
+    for label, settings in TABLES[options.table].items():
+        print(f"| {label} | {measure(pipeline, scenes, settings)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

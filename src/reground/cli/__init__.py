@@ -1,0 +1,28 @@
+"""The `reground` command. Nothing here imports PyTorch until the input has been checked."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from reground import __version__
+from reground.cli import compare, generate
+from reground.errors import InputError, ModelError, ReGroundError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="reground", description="Make images that obey a prompt and labelled boxes.")
+    parser.add_argument("--version", action="version", version=f"reground {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for name, command in {"generate": generate, "compare": compare}.items():
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    options = parser.parse_args(arguments)
+    try:
+        return options.run(options)
+    except (ReGroundError, OSError) as error:
+        print(f"reground: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError | ModelError) else 1
+    except KeyboardInterrupt:
+        print("reground: interrupted", file=sys.stderr)
+        return 130

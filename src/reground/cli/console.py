@@ -1,0 +1,24 @@
+"""Progress and warnings, on standard error."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from reground.errors import InputError
+
+
+def progress_bar(steps: int) -> Any:
+    """Shown only on a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(total=steps, unit="step", disable=None, leave=False, file=sys.stderr)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in dict.fromkeys(warnings):
+        print(f"reground: warning: {warning}", file=sys.stderr)
+
+
+def check_count(count: int, most: int) -> None:
+    if not 1 <= count <= most:
+        raise InputError(f"-n is {count}. Use a number from 1 to {most}.")

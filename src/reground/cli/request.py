@@ -1,0 +1,126 @@
+"""The flags that say what to draw, how, and with which model. Commands share them."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
+
+from reground.errors import InputError
+from reground.formats.png import read_record
+from reground.formats.scenes import scenes_by_place
+from reground.formats.segments import read_segments
+from reground.scene import Scene
+from reground.settings import Settings
+from reground.source import DEFAULT_MODEL, DTypeName, ModelSource
+
+if TYPE_CHECKING:
+    from reground.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Request:
+    scenes: dict[str, Scene]  # by the place that messages name, which is "" for flags
+    settings: Settings
+    source: ModelSource
+    device: str | None
+    safety_checker: bool
+
+    def load(self) -> "Pipeline":
+        from reground.methods.registry import build_methods
+        from reground.pipeline import Pipeline
+
+        build_methods(self.settings.methods, {})  # a bad parameter should not have to wait for a download
+        return Pipeline.from_pretrained(**dict(self.source), device=self.device, safety_checker=self.safety_checker)
+
+
+def add_request_arguments(parser: ArgumentParser) -> None:
+    scene = parser.add_argument_group("scene")
+    scene.add_argument("prompt", nargs="?", metavar="PROMPT")
+    scene.add_argument(
+        "--box",
+        nargs=5,
+        action="append",
+        default=[],
+        metavar=("PHRASE", "X0", "Y0", "X1", "Y1"),
+        help="a region, in fractions of the image from its top left; repeatable",
+    )
+    scene.add_argument("--canvas", nargs=2, metavar=("W", "H"), help="boxes are pixels of a canvas of this size")
+    scene.add_argument(
+        "--mask",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("PHRASE", "FILE"),
+        help="a region painted white on black, or one colour of FILE#rrggbb; repeatable",
+    )
+    scene.add_argument(
+        "--segments", nargs="+", metavar=("FILE", "PHRASE"), help="a phrase for each colour, commonest first"
+    )
+    scene.add_argument("--negative-prompt", metavar="TEXT")
+    scene.add_argument("--control-image", type=Path, metavar="FILE", help="for --controlnet")
+    scene.add_argument(
+        "--scene", type=Path, metavar="FILE", help="a .json scene, a .jsonl file of them, or an earlier PNG"
+    )
+
+    settings = parser.add_argument_group("settings", "A model may have its own defaults in place of those shown.")
+    for name, field in Settings.model_fields.items():
+        if name == "methods":
+            settings.add_argument("--method", dest=name, action="append", metavar="METHOD", help=field.description)
+        else:
+            choices = _choices(field.annotation)
+            notes = [
+                f"one of {', '.join(choices)}" if choices else "",
+                f"default {field.default}" * (field.default is not None),
+            ]
+            text = "; ".join(filter(None, [field.description, *notes]))
+            settings.add_argument(f"--{name.replace('_', '-')}", metavar="NAME" if choices else "N", help=text)
+
+    model = parser.add_argument_group("model")
+    model.add_argument("--model", help=f"a Hub id, a folder, or shapes, which is bundled; default {DEFAULT_MODEL}")
+    model.add_argument("--revision", help="a branch or commit of the model on the Hub")
+    model.add_argument("--controlnet", metavar="MODEL", help="a Hub id or a folder")
+    model.add_argument("--device", help="cuda, cuda:N, mps or cpu; by default the fastest")
+    model.add_argument("--dtype", choices=get_args(DTypeName), help="by default what suits the device")
+    model.add_argument("--no-safety-checker", action="store_true", help="do not run the checkpoint's safety checker")
+
+
+def read_request(options: Namespace) -> Request:
+    settings = Settings(**{name: getattr(options, name) for name in Settings.model_fields})
+    scenes, earlier_settings, source = _scenes(options), Settings(), ModelSource()
+    if options.scene and options.scene.suffix.lower() == ".png":
+        record = read_record(options.scene)
+        earlier_settings, source = record.settings, record.model
+    if options.model:
+        source = source.replace(revision=None)
+    source = source.replace(
+        **{name: getattr(options, name) for name in ModelSource.model_fields if getattr(options, name)}
+    )
+    return Request(scenes, settings.over(earlier_settings), source, options.device, not options.no_safety_checker)
+
+
+def _scenes(options: Namespace) -> dict[str, Scene]:
+    given = {name: getattr(options, name) for name in ("prompt", "negative_prompt", "control_image")}
+    fields = {name: value for name, value in given.items() if value is not None}
+    if options.scene:
+        for flag in ("box", "mask", "segments", "canvas"):
+            if getattr(options, flag):
+                raise InputError(
+                    f"--{flag} cannot be combined with --scene. Put it in {options.scene}, or drop --scene."
+                )
+        return {
+            place: scene.replace(**fields) if fields else scene
+            for place, scene in scenes_by_place(options.scene).items()
+        }
+    if options.prompt is None:
+        raise InputError("There is nothing to draw. Give a PROMPT, or --scene FILE.")
+    regions: list[Any] = [{"phrase": phrase, "box": box} for phrase, *box in options.box]
+    regions += [{"phrase": phrase, "mask": path} for phrase, path in options.mask]
+    if options.segments:
+        regions += read_segments(options.segments[0], options.segments[1:])
+    return {"": Scene(**fields, regions=regions, canvas=options.canvas)}
+
+
+def _choices(annotation: Any) -> tuple[str, ...]:
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return tuple(choice for option in get_args(annotation) for choice in _choices(option))

@@ -1,0 +1,33 @@
+"""The errors that ReGround raises on purpose. Each message names the thing, the value and the way out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class ReGroundError(Exception):
+    """Base class of the errors below."""
+
+
+class InputError(ReGroundError, ValueError):
+    """A scene, setting or file cannot be used as given."""
+
+
+class ModelError(ReGroundError):
+    """A model cannot be fetched or loaded."""
+
+
+class SamplingError(ReGroundError):
+    """Sampling went wrong, and there is no image to show."""
+
+
+class FlaggedError(ReGroundError):
+    """The model's safety checker flagged the image."""
+
+
+@contextmanager
+def blaming(place: object) -> Iterator[None]:
+    """Begin the message of any `InputError` with where the input came from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}" if place else str(error)) from None

@@ -1,0 +1,83 @@
+"""Pictures about pictures: labelled regions, attention maps and contact sheets."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
+
+from reground import rasters
+from reground.scene import Scene
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart
+PALETTE = ("#56b4e9", "#e69f00", "#2fc39b", "#cc79a7", "#f0e442", "#ee7733")
+LEGIBLE_SIDE = 256
+TEXT_SIZE, GAP = 13, 8
+
+
+def draw_regions(image: Image.Image, scene: Scene, only: str | None = None) -> Image.Image:
+    """`image` with its regions outlined and labelled; with `only`, just those of that phrase."""
+    zoom = -(-LEGIBLE_SIDE // min(image.size))
+    canvas = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.LANCZOS)
+    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(TEXT_SIZE, min(canvas.size) // 32))
+    phrases = list(dict.fromkeys(region.phrase for region in scene.regions))
+    for region, box in zip(scene.regions, scene.boxes, strict=True):
+        if only not in (None, region.phrase):
+            continue
+        colour = PALETTE[phrases.index(region.phrase) % len(PALETTE)]
+        x0, y0, x1, y1 = (corner * (side - 1) for corner, side in zip(box, canvas.size * 2, strict=True))
+        if region.mask:
+            mask = rasters.decode(region.mask).convert("L").resize(canvas.size)
+            canvas.paste(colour, mask=ImageChops.subtract(mask, mask.filter(ImageFilter.MinFilter(5))))
+        else:
+            draw.rectangle((x0, y0, x1, y1), outline=colour, width=2)
+        label = textwrap.wrap(region.phrase, 32, max_lines=1, placeholder="...")[0]
+        width, height = draw.textlength(label, font) + 6, font.getbbox("Ag")[3] + 2
+        left, top = max(0, min(x0, canvas.width - width)), max(0, y0 - height)
+        draw.rectangle((left, top, left + width, top + height), fill=colour)
+        draw.text((left + 3, top), label, fill="black", font=font)
+    return canvas
+
+
+def draw_attention(image: Image.Image, scene: Scene, maps: Mapping[str, NDArray[np.float32]]) -> Image.Image:
+    """The image, and then for each phrase the image lit where that phrase's attention is."""
+    panels, labels = [draw_regions(image, scene)], ["image"]
+    dimmed = image.convert("L").point(lambda level: level // 3).convert("RGB")
+    for phrase, attention in maps.items():
+        levels = Image.fromarray((230 * attention / attention.max()).astype(np.uint8))
+        lit = dimmed.copy()
+        lit.paste("#ffd24a", mask=levels.resize(image.size, Image.Resampling.BICUBIC))
+        panels.append(draw_regions(lit, scene, only=phrase))
+        labels.append(f"{phrase} (peak {attention.max():.3f})")
+    return contact_sheet([panels], labels, title=scene.prompt)
+
+
+def contact_sheet(
+    rows: Sequence[Sequence[Image.Image]], columns: Sequence[str], row_labels: Sequence[str] = (), title: str = ""
+) -> Image.Image:
+    """Images of one size in a grid, under a title and a label for each column."""
+    width, height = rows[0][0].size
+    font, line = ImageFont.load_default(TEXT_SIZE), TEXT_SIZE + 4
+    left = GAP + max((round(font.getlength(label)) + GAP for label in row_labels), default=0)
+    total_width = left + len(columns) * (width + GAP)
+
+    def wrapped(text: str, pixels: int) -> list[str]:
+        return [
+            part for paragraph in text.splitlines() for part in textwrap.wrap(paragraph, pixels * 2 // (TEXT_SIZE + 1))
+        ]
+
+    heading, captions = wrapped(title, total_width - left), [wrapped(label, width) for label in columns]
+    captions_top = GAP + line * len(heading) + GAP * bool(heading)
+    top = captions_top + line * max(map(len, captions)) + GAP // 2
+    sheet = Image.new("RGB", (total_width, top + len(rows) * (height + GAP)), "white")
+    draw = ImageDraw.Draw(sheet)
+    draw.text((left, GAP), "\n".join(heading), fill="#555555", font=font)
+    for column, caption in enumerate(captions):
+        draw.text((left + column * (width + GAP), captions_top), "\n".join(caption), fill="black", font=font)
+    for row, label in enumerate(row_labels):
+        draw.text((GAP, top + row * (height + GAP) + height // 2), label, fill="black", font=font, anchor="lm")
+    for row, images in enumerate(rows):
+        for column, image in enumerate(images):
+            sheet.paste(image, (left + column * (width + GAP), top + row * (height + GAP)))
+    return sheet

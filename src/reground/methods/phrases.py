@@ -1,0 +1,76 @@
+"""Finding each region's phrase in the prompt, by whole words."""
+
+import re
+from collections.abc import Sequence
+
+Span = tuple[int, int]  # characters of the prompt
+
+_LEADING = {"a", "an", "the"}
+_IRREGULAR = {
+    "person": "people",
+    "man": "men",
+    "woman": "women",
+    "child": "children",
+    "mouse": "mice",
+    "goose": "geese",
+    "foot": "feet",
+    "tooth": "teeth",
+    "ox": "oxen",
+    "cactus": "cacti",
+}
+
+
+def locate(prompt: str, phrases: Sequence[str]) -> dict[str, list[Span]]:
+    """Every mention of each phrase. A phrase that the prompt lacks gets an empty list.
+
+    Longer phrases choose first, so in "a black cat and a cat" the phrase "cat" is the second animal.
+    A phrase that is not there whole is looked for by its last word, among the words that no other has taken.
+    """
+    words = list(re.finditer(r"\w+", prompt))
+    keys = {phrase: _words(phrase) for phrase in phrases}
+    found: dict[tuple[str, ...], list[range]] = {}
+    taken: set[int] = set()
+
+    def runs(key: tuple[str, ...]) -> list[range]:
+        places = (range(start, start + len(key)) for start in range(len(words) - len(key) + 1))
+        return [
+            run for run in places if key and all(_same(words[at][0], word) for at, word in zip(run, key, strict=True))
+        ]
+
+    distinct = sorted(dict.fromkeys(keys.values()), key=len, reverse=True)
+    for key in distinct:
+        found[key] = [run for run in runs(key) if taken.isdisjoint(run)] or runs(key)
+        taken.update(*found[key])
+    for key in distinct:
+        found[key] = found[key] or [run for run in runs(key[-1:]) if taken.isdisjoint(run)]
+    return {
+        phrase: [(words[run[0]].start(), words[run[-1]].end()) for run in found[key]]
+        if key
+        else [match.span() for match in re.finditer(re.escape(phrase), prompt)]
+        for phrase, key in keys.items()
+    }
+
+
+def complete(prompt: str, phrases: Sequence[str]) -> tuple[str, list[str]]:
+    """The prompt with the phrases that it lacks appended, and those phrases."""
+    appended = []
+    while missing := [phrase for phrase, spans in locate(prompt, phrases).items() if not spans]:
+        appended.append(missing[0])
+        prompt = ", ".join(filter(None, [prompt.rstrip("., "), missing[0]]))
+    return prompt, appended
+
+
+def _words(phrase: str) -> tuple[str, ...]:
+    words = [word.casefold() for word in re.findall(r"\w+", phrase)]
+    return tuple(words[1:] if len(words) > 1 and words[0] in _LEADING else words)
+
+
+def _same(written: str, wanted: str) -> bool:
+    written = written.casefold()
+    return written == wanted or written in _plurals(wanted) or wanted in _plurals(written)
+
+
+def _plurals(word: str) -> set[str]:
+    plurals = {word + "s", re.sub("y$", "ies", word), re.sub("fe?$", "ves", word), _IRREGULAR.get(word, word)}
+    # Only after these endings: "cares" is not the plural of "car".
+    return plurals | {word + "es"} if word.endswith(("s", "x", "z", "ch", "sh", "o")) else plurals

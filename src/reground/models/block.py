@@ -1,0 +1,72 @@
+"""The grounded transformer block, run on the checkpoint's own layers in either wiring."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from diffusers.models.attention import BasicTransformerBlock, GatedSelfAttentionDense
+from torch import Tensor
+
+from reground.models.attention import Grid, Memory, Probe, Tap, attend, remember
+from reground.settings import Wiring
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a pass is conditioned on. The memories are the same at every step, so they are computed once."""
+
+    memories: Mapping[Tap, Memory] = field(repr=False)
+    wiring: Wiring = "parallel"
+    gate: float = 1.0
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.memories.values())).keys)
+
+    def select(self, rows: Sequence[int]) -> "Context":
+        # A slice copies nothing.
+        index = slice(rows.start, rows.stop) if isinstance(rows, range) else list(rows)
+        return replace(self, memories={tap: Memory(k[index], v[index]) for tap, (k, v) in self.memories.items()})
+
+
+def block_memories(block: BasicTransformerBlock, name: str, text: Tensor, boxes: Tensor | None) -> dict[Tap, Memory]:
+    """The keys and values of the prompt's tokens and, if there are any, of the grounding tokens."""
+    memories = {Tap(name, "cross"): remember(block.attn2, text)}
+    if boxes is not None:
+        fuser = block.fuser
+        memories[Tap(name, "grounding")] = remember(fuser.attn, fuser.norm1(fuser.linear(boxes)))
+    return memories
+
+
+def run_block(
+    block: BasicTransformerBlock, name: str, x: Tensor, grid: Grid, context: Context, probe: Probe | None = None
+) -> Tensor:
+    """Condition image tokens `x` of shape (batch, cells, channels) on the boxes and the prompt."""
+    normed = block.norm1(x)
+    x = x + attend(block.attn1, normed, remember(block.attn1, normed), Tap(name, "self"), grid, probe)
+    x = widen(x, context.rows)
+
+    grounding, cross = Tap(name, "grounding"), Tap(name, "cross")
+    grounded = x
+    if context.gate and grounding in context.memories:
+        grounded = _fuse(block.fuser, x, grounding, grid, context, probe)
+    # ReGround: the prompt is matched against features that the boxes have not yet changed.
+    query = x if context.wiring == "parallel" else grounded
+    x = grounded + attend(block.attn2, block.norm2(query), context.memories[cross], cross, grid, probe)
+    return x + block.ff(block.norm3(x))
+
+
+def _fuse(
+    fuser: GatedSelfAttentionDense, x: Tensor, tap: Tap, grid: Grid, context: Context, probe: Probe | None
+) -> Tensor:
+    """GLIGEN's gated self-attention. It discards what grounding tokens read, so they get no queries."""
+    normed = fuser.norm1(x)
+    cells, boxes = remember(fuser.attn, normed), context.memories[tap]
+    memory = Memory(torch.cat([cells.keys, boxes.keys], 2), torch.cat([cells.values, boxes.values], 2))
+    x = x + context.gate * fuser.alpha_attn.tanh() * attend(fuser.attn, normed, memory, tap, grid, probe)
+    return x + context.gate * fuser.alpha_dense.tanh() * fuser.ff(fuser.norm2(x))
+
+
+def widen(x: Tensor, rows: int) -> Tensor:
+    """Repeat a batch up to `rows`. Guidance branches share one copy until conditioning tells them apart."""
+    return x if len(x) == rows else torch.cat([x] * (rows // len(x)))

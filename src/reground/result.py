@@ -1,0 +1,45 @@
+"""An image, and all that made it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reground.errors import FlaggedError
+from reground.formats.drawing import draw_attention, draw_regions
+from reground.formats.png import Record, write_png
+from reground.scene import Scene
+from reground.settings import Settings
+from reground.source import ModelSource
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    image: Image.Image
+    scene: Scene
+    settings: Settings  # every field is given, so they make this image again
+    seed: int
+    model: ModelSource
+    warnings: tuple[str, ...] = ()
+    flagged: bool = False  # by the model's safety checker; `image` is left as it is
+    attention: Mapping[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
+        """Write a PNG that holds the scene, the settings and the model's name. A flagged image is refused."""
+        if self.flagged:
+            raise FlaggedError(
+                f"The safety checker flagged the image for {path} (seed {self.seed}), so it was not saved."
+            )
+        write_png(self.image, Path(path), Record.of(self.scene, self.settings, self.model), overwrite=overwrite)
+
+    def overlay(self) -> Image.Image:
+        """The image with its regions drawn and labelled, enlarged if it is too small for text."""
+        return draw_regions(self.image, self.scene)
+
+    def attention_overlay(self) -> Image.Image:
+        """A panel for each phrase, with its attention map over the image. Needs `attention=True` in the call."""
+        return draw_attention(self.image, self.scene, self.attention)

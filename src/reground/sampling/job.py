@@ -1,0 +1,22 @@
+"""One image's order, checked and with nothing left open."""
+
+from dataclasses import dataclass
+
+from reground.methods import Layout, Method
+from reground.scene import Scene
+from reground.settings import Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    scene: Scene  # as it was asked for
+    prompt: str  # with the phrases that a method needs and the scene's prompt lacks
+    settings: Settings  # every field is given
+    seed: int
+    size: tuple[int, int]  # width, height
+    methods: tuple[Method, ...]
+    layout: Layout
+    warnings: tuple[str, ...] = ()
+
+    def batches_with(self, other: "Job") -> bool:
+        return dict(self.settings, seed=None) == dict(other.settings, seed=None)

@@ -1,0 +1,56 @@
+"""The one sampling loop."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from reground.errors import SamplingError
+from reground.methods import Loss, Step
+from reground.methods.base import Splitter
+from reground.models.model import Model
+from reground.sampling.denoiser import Denoiser
+from reground.sampling.guidance import Guidance
+from reground.sampling.job import Job
+from reground.sampling.samplers import Sampler
+from reground.sampling.splitting import SplitDenoiser
+
+# Called once a step, with the unit-variance latents that the step's prediction was made from.
+Watcher = Callable[[Denoiser, Tensor, Step], object]
+
+
+# Guidance needs gradients even when the caller has turned them off.
+@torch.inference_mode(False)
+@torch.no_grad()
+def sample(model: Model, jobs: Sequence[Job], watchers: Sequence[Watcher] = ()) -> Tensor:
+    """The clean float32 latents of jobs whose settings differ only in the seed."""
+    first = jobs[0]
+    shape = (model.unet.module.config.in_channels, *(side // model.vae.factor for side in reversed(first.size)))
+    generators = [torch.Generator("cpu").manual_seed(job.seed) for job in jobs]
+    noise = torch.stack([torch.randn(shape, generator=own, dtype=torch.float32) for own in generators]).to(model.device)
+
+    denoiser = Denoiser(model, jobs)
+    guides = [Guidance(method, denoiser) for method in first.methods if isinstance(method, Loss)]
+    splitter = next((method for method in first.methods if isinstance(method, Splitter)), None)
+    predictor = SplitDenoiser(model, jobs, splitter, noise, generators) if splitter else denoiser
+    sampler = Sampler(model.schedule, first.settings)
+
+    latents = sampler.start(noise)
+    for stage in sampler.stages():
+        unit = latents * stage.scale
+        if stage.begins and guides:
+            for guide in guides:
+                unit = guide(unit, stage.step)
+            latents = unit / stage.scale
+        latents = sampler.advance(latents, predictor.predict(unit, stage.step), stage, generators)
+        if stage.begins:
+            for watcher in watchers:
+                watcher(denoiser, unit, stage.step)
+
+    for job, finite in zip(jobs, latents.isfinite().flatten(1).all(1).tolist(), strict=True):
+        if not finite:
+            raise SamplingError(
+                f"The latent for seed {job.seed} is not finite, so there is no image. "
+                "Try --dtype float32, a lower cfg or a lower step_size."
+            )
+    return latents
