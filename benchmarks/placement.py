@@ -11,8 +11,10 @@ from PIL import Image
 from reground import Pipeline, Scene, Settings
 from reground.relations import iou
 from reground.settings import METHOD_NAMES
-from reground.shapes.detector import Detection, best_matching, detect, overlaps
 from reground.shapes.world import Picture, random_picture, render, scene_of
+from reground.verification.detection import Detection
+from reground.verification.report import best_pairs, verify
+from reground.verification.shapes import ShapesDetector, detect
 
 TABLES = {
     "wirings": {
@@ -40,10 +42,12 @@ def counts(scene: Scene, image: Image.Image) -> list[int]:
     """Regions; those with a patch of their colour centred in them, or filling them; those with the right figure."""
     found = detect(image)
     wanted = [(region.phrase.split()[0], box) for region, box in zip(scene.regions, scene.boxes, strict=True)]
-    centred = best_matching([[d.colour == colour and _centred(d, box) for d in found] for colour, box in wanted])
-    filled = best_matching([[d.colour == colour and iou(d.box, box) >= 0.5 for d in found] for colour, box in wanted])
-    right = [overlap >= 0.5 for overlap in overlaps(scene, found)]
-    return [len(wanted), sum(centred), sum(filled), sum(right)]
+    centred = best_pairs([[d.label.startswith(colour) and _centred(d, box) for d in found] for colour, box in wanted])
+    filled = best_pairs(
+        [[d.label.startswith(colour) and iou(d.box, box) >= 0.5 for d in found] for colour, box in wanted]
+    )
+    right = sum(bool(region.found) for region in verify(image, scene, ShapesDetector()).regions)
+    return [len(wanted), len(centred), len(filled), right]
 
 
 def _centred(detection: Detection, box: tuple[float, ...]) -> bool:

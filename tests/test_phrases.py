@@ -7,7 +7,7 @@ from test_scene import boxes
 
 from reground import Region, Scene, Settings
 from reground.methods import Area
-from reground.methods.phrases import complete, locate
+from reground.phrases import complete, locate
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from support import FIGURES
 
 from reground import Region, Scene
 from reground.models.hub import BUNDLED_FOLDER
-from reground.shapes.detector import detect, find_background, overlaps
 from reground.shapes.world import BACKGROUNDS, VOCABULARY, random_picture, render, scene_of
+from reground.verification.report import verify
+from reground.verification.shapes import ShapesDetector, detect, find_background
 
 
 def pictures(count, figures, **options):
@@ -18,10 +19,12 @@ def pictures(count, figures, **options):
     return [random_picture(rng, figures, **options) for _ in range(count)]
 
 
+def overlaps(scene, image):
+    return [region.iou for region in verify(image, scene, ShapesDetector()).regions]
+
+
 def share_right(scenes, images):
-    return np.mean(
-        [iou >= 0.5 for scene, image in zip(scenes, images, strict=True) for iou in overlaps(scene, detect(image))]
-    )
+    return np.mean([iou >= 0.5 for scene, image in zip(scenes, images, strict=True) for iou in overlaps(scene, image)])
 
 
 def drawn(pipeline, scenes, **settings):
@@ -42,7 +45,7 @@ def test_the_detector_reads_rendered_pictures_and_rejects_wrong_ones():
 def test_one_figure_cannot_fill_two_regions():
     [picture] = pictures(1, 1)
     scene = scene_of(picture)
-    assert sorted(iou > 0.5 for iou in overlaps(scene.replace(regions=scene.regions * 2), detect(render(picture)))) == [
+    assert sorted(iou > 0.5 for iou in overlaps(scene.replace(regions=scene.regions * 2), render(picture))) == [
         0,
         1,
     ]
@@ -56,7 +59,7 @@ def test_the_model_fits_in_12_mb_and_knows_the_worlds_words(shapes):
 
 def test_the_first_command_draws_what_it_says(shapes):
     image = shapes(FIGURES, seed=0).image
-    assert min(overlaps(FIGURES, detect(image))) > 0.8
+    assert min(overlaps(FIGURES, image)) > 0.8
     assert (len(detect(image)), find_background(image)[0]) == (2, "snow")
 
 
@@ -84,6 +87,6 @@ def test_the_prompt_alone_carries_the_background_and_the_style(shapes):
     regions = [Region(phrase="triangle", box=(0.2, 0.2, 0.8, 0.8))]
     images = drawn(shapes, [Scene(prompt=f"a green triangle on {name}", regions=regions) for name in BACKGROUNDS])
     assert [find_background(image)[0] for image in images] == list(BACKGROUNDS)
-    assert [[found.colour for found in detect(image)] for image in images] == [["green"]] * 4
+    assert [[found.label for found in detect(image)] for image in images] == [["green triangle"]] * 4
     styled = shapes(Scene(prompt="a triangle on snow in black and white", regions=regions), seed=0).image
-    assert [(found.colour, found.shape) for found in detect(styled)] == [("black", "triangle")]
+    assert [found.label for found in detect(styled)] == ["black triangle"]

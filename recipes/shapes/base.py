@@ -17,7 +17,7 @@ from reground.training.denoising import denoising_errors, draw_timesteps
 from reground.training.fit import fit
 
 BATCH = 32
-FIGURES = 0.1
+
 SCHEDULE = {
     "beta_schedule": "scaled_linear",
     "beta_start": 0.00085,
@@ -57,7 +57,7 @@ def train_base(work: Path, text: TextEncoder, training_set: TrainingSet, steps: 
         return {
             "denoising": (weights * errors).mean(),
             "position": 0.05 * position,
-            "figures": FIGURES * (weights * figures).mean(),
+            "figures": 0.1 * (weights * figures).mean(),
         }
 
     with readouts.attached():

@@ -21,7 +21,7 @@ from reground.shapes.world import VOCABULARY
 from reground.source import ModelSource
 
 PICTURES = 30_000
-STEPS = {"autoencoder": 6000, "text": 1200, "base": 9000, "grounding": 9000}
+STEPS = {"autoencoder": 6000, "text": 1200, "base": 9000, "grounding": 8000}
 
 
 def build(work: Path, output: Path, share: float) -> None:

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from reground.errors import FlaggedError, InputError, ModelError, ReGroundError, SamplingError
+from reground.errors import FlaggedError, InputError, ModelError, PlanningError, ReGroundError, SamplingError
 from reground.scene import Region, Scene
 from reground.settings import Settings
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from reground.formats.scenes import read_scenes
     from reground.formats.segments import read_segments
     from reground.pipeline import Pipeline
+    from reground.planning.planner import Planner
     from reground.result import Result
 
 __version__ = "0.1.0"
@@ -20,6 +21,8 @@ __all__ = [
     "InputError",
     "ModelError",
     "Pipeline",
+    "Planner",
+    "PlanningError",
     "ReGroundError",
     "Region",
     "Result",
@@ -34,6 +37,7 @@ __all__ = [
 # Imported on first use, because PyTorch takes seconds.
 _MODULES = {
     "Pipeline": "pipeline",
+    "Planner": "planning.planner",
     "Result": "result",
     "compare": "comparison",
     "read_scenes": "formats.scenes",

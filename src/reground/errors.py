@@ -20,6 +20,18 @@ class SamplingError(ReGroundError):
     """Sampling went wrong, and there is no image to show."""
 
 
+class PlanningError(ReGroundError):
+    """The language model failed."""
+
+
+class NoLayoutError(PlanningError):
+    """The language model answered, but never with a usable layout."""
+
+    def __init__(self, message: str, replies: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.replies = replies
+
+
 class FlaggedError(ReGroundError):
     """The model's safety checker flagged the image."""
 

@@ -7,10 +7,10 @@ from reground.methods import Layout, Method
 from reground.methods.base import Splitter
 from reground.methods.layout import lay_out
 from reground.methods.maps import coarsest_layers
-from reground.methods.phrases import complete
 from reground.methods.registry import as_setting, build_methods, name_of
 from reground.models.grounding import SLOTS
 from reground.models.model import Model
+from reground.phrases import complete
 from reground.sampling.job import Job
 from reground.sampling.samplers import choose_sampler
 from reground.scene import Scene
@@ -30,6 +30,7 @@ def prepare(model: Model, scene: Scene, settings: Settings, index: int = 0) -> J
     width, height = _size(model, scene, settings)
     settings = Settings(**dict(settings)).replace(
         seed=seed,
+        verify=settings.verify or settings.attempts > 1,
         width=width,
         height=height,
         sampler=choose_sampler(settings.sampler, model.schedule),

@@ -15,6 +15,7 @@ from reground.formats.png import Record, write_png
 from reground.scene import Scene
 from reground.settings import Settings
 from reground.source import ModelSource
+from reground.verification.report import Verification
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Result:
     model: ModelSource
     warnings: tuple[str, ...] = ()
     flagged: bool = False  # by the model's safety checker; `image` is left as it is
+    verification: Verification | None = None
     attention: Mapping[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
@@ -37,8 +39,9 @@ class Result:
         write_png(self.image, Path(path), Record.of(self.scene, self.settings, self.model), overwrite=overwrite)
 
     def overlay(self) -> Image.Image:
-        """The image with its regions drawn and labelled, enlarged if it is too small for text."""
-        return draw_regions(self.image, self.scene)
+        """The image with its regions drawn and labelled, in the colours of their verdicts if it was verified."""
+        verdicts = [region.found for region in self.verification.regions] if self.verification else None
+        return draw_regions(self.image, self.scene, verdicts=verdicts)
 
     def attention_overlay(self) -> Image.Image:
         """A panel for each phrase, with its attention map over the image. Needs `attention=True` in the call."""

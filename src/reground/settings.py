@@ -17,6 +17,7 @@ PresetName = Literal["fast", "reground", "gligen", "refocus", "boxdiff"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(gt=0, le=4096)]
 
+WIRING_TITLES = {"parallel": "ReGround (parallel)", "sequential": "GLIGEN (sequential)"}
 METHOD_NAMES = (
     "refocus",
     "boxdiff",
@@ -58,6 +59,10 @@ class Settings(Value):
     control_scale: float = Field(default=1.0, ge=0, le=10, description="strength of the ControlNet")
     width: Side | None = Field(default=None, description="in pixels; the model's own size unless given")
     height: Side | None = Field(default=None, description="in pixels; the model's own size unless given")
+    verify: bool = Field(default=False, description="have a detector check each region")
+    attempts: int = Field(
+        default=1, ge=1, le=100, description="verify, and redo the failed regions up to this many times in all"
+    )
     seed: Seed | None = Field(default=None, description="random, and reported, unless given")
 
     def over(self, base: "Settings") -> "Settings":

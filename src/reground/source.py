@@ -14,11 +14,12 @@ DTypeName = Literal["float32", "float16", "bfloat16"]
 
 
 class ModelSource(Value):
-    """`model` and `controlnet` are Hub ids or absolute paths. `model` may also be "shapes"."""
+    """The models are Hub ids or absolute paths. `model` and `detector` may also be "shapes"."""
 
     model: str = DEFAULT_MODEL
     revision: str | None = None
     controlnet: str | None = None
+    detector: str | None = None  # for verification
     dtype: DTypeName | None = None
 
     def relative_to(self, folder: Path) -> Self:
@@ -36,7 +37,7 @@ class ModelSource(Value):
         return self.replace(**{key: str((folder / name).resolve()) for key, name in paths})
 
     def _paths(self, is_path: Callable[[str], bool]) -> list[tuple[str, str]]:
-        names = {"model": self.model, "controlnet": self.controlnet}
+        names = {"model": self.model, "controlnet": self.controlnet, "detector": self.detector}
         return [(key, name) for key, name in names.items() if name and is_path(name)]
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from reground import __version__
-from reground.cli import compare, generate
+from reground.cli import compare, evaluate, generate, plan
 from reground.errors import InputError, ModelError, ReGroundError
 
 
@@ -13,7 +13,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="reground", description="Make images that obey a prompt and labelled boxes.")
     parser.add_argument("--version", action="version", version=f"reground {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name, command in {"generate": generate, "compare": compare}.items():
+    for name, command in {"generate": generate, "compare": compare, "plan": plan, "evaluate": evaluate}.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)

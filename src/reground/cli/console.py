@@ -7,11 +7,11 @@ from typing import Any
 from reground.errors import InputError
 
 
-def progress_bar(steps: int) -> Any:
+def progress_bar(total: int, unit: str = "step") -> Any:
     """Shown only on a terminal."""
     from tqdm import tqdm
 
-    return tqdm(total=steps, unit="step", disable=None, leave=False, file=sys.stderr)
+    return tqdm(total=total, unit=unit, disable=None, leave=False, file=sys.stderr)
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -1,13 +1,15 @@
 """Draw a scene, or a file of scenes."""
 
 import json
+import textwrap
 from argparse import ArgumentParser, Namespace
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reground.cli.console import check_count, progress_bar, warn
-from reground.cli.request import Request, add_request_arguments, read_request
+from reground.cli.plan import add_llm_arguments, load_planner, report_repairs
+from reground.cli.request import Request, add_request_arguments, load_pipeline, read_request
 from reground.errors import InputError, blaming
 from reground.formats.png import Record, check_png_path, read_record, write_png
 from reground.scene import Scene
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from reground.result import Result
 
 MOST_PER_SCENE = 10_000
+MISSED_STATUS = 3  # every image was saved, but one has a region that was not found
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Order:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_request_arguments(parser)
+    parser.add_argument("--plan", action="store_true", help="have a language model lay the prompt out")
+    add_llm_arguments(parser)
     output = parser.add_argument_group("output")
     output.add_argument(
         "-o", "--output", type=Path, metavar="PATH", help="a PNG, or a folder for several; default out.png"
@@ -49,9 +54,13 @@ def run(options: Namespace) -> int:
     check_count(options.count, MOST_PER_SCENE)
     request = read_request(options)
     orders = _orders(request, options)
+    if options.plan:
+        orders = _orders(request := _planned(request, options), options)
+    elif options.llm or options.llm_url:
+        raise InputError("A language model is named, but nothing uses it. Add --plan.")
     settings = request.settings.replace(seed=_first_seed(request, orders))
 
-    pipeline, pending = request.load(), []
+    pipeline, pending = load_pipeline(request.source, settings, options), []
     for index, order in enumerate(orders):
         with blaming(order.place):
             job = pipeline.prepare(order.scene, settings, index)
@@ -65,7 +74,7 @@ def run(options: Namespace) -> int:
     if done := len(orders) - len(pending):
         warn([f"{done} of {len(orders)} images are there already, and are kept."])
 
-    jobs, flagged = [job for _, job in pending], False
+    jobs, flagged, missed = [job for _, job in pending], False, False
     with progress_bar(sum(job.settings.steps for job in jobs)) as bar:
         results = pipeline.run(jobs, batch_size=options.batch_size, attention=options.attention, progress=bar.update)
         for (order, job), result in zip(pending, results, strict=True):
@@ -73,7 +82,23 @@ def run(options: Namespace) -> int:
                 warn(f"{order.path}: {warning}" for warning in result.warnings if warning not in job.warnings)
                 _deliver(result, order.path, options)
             flagged |= result.flagged
-    return int(flagged)
+            missed |= result.verification is not None and result.verification.passed is False
+    return 1 if flagged else MISSED_STATUS if missed else 0
+
+
+def _planned(request: Request, options: Namespace) -> Request:
+    scene = request.scenes.get("")
+    if scene is None or scene.regions or scene.canvas:
+        raise InputError(
+            "--plan takes a PROMPT alone, and makes its regions. To change a layout, use reground plan --edit."
+        )
+    plan = load_planner(options).plan(scene.prompt)
+    report_repairs(plan)
+    negative = ", ".join(filter(None, [scene.negative_prompt, plan.scene.negative_prompt]))
+    return replace(
+        request,
+        scenes={"": scene.replace(prompt=plan.scene.prompt, regions=plan.scene.regions, negative_prompt=negative)},
+    )
 
 
 def _orders(request: Request, options: Namespace) -> list[Order]:
@@ -137,6 +162,10 @@ def _deliver(result: "Result", path: Path, options: Namespace) -> None:
             "flagged": result.flagged,
         }
         report |= {"warnings": result.warnings, "settings": result.settings.model_dump(mode="json")}
+        if result.verification:
+            report["verification"] = {"passed": result.verification.passed, **asdict(result.verification)}
         print(json.dumps(report, default=str), flush=True)
     else:
         print(f"{'flagged, not saved:' if result.flagged else 'saved'} {path} (seed {result.seed})", flush=True)
+        if result.verification:
+            print(textwrap.indent(str(result.verification), "  "), flush=True)

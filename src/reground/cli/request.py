@@ -1,6 +1,6 @@
 """The flags that say what to draw, how, and with which model. Commands share them."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
@@ -22,15 +22,6 @@ class Request:
     scenes: dict[str, Scene]  # by the place that messages name, which is "" for flags
     settings: Settings
     source: ModelSource
-    device: str | None
-    safety_checker: bool
-
-    def load(self) -> "Pipeline":
-        from reground.methods.registry import build_methods
-        from reground.pipeline import Pipeline
-
-        build_methods(self.settings.methods, {})  # a bad parameter should not have to wait for a download
-        return Pipeline.from_pretrained(**dict(self.source), device=self.device, safety_checker=self.safety_checker)
 
 
 def add_request_arguments(parser: ArgumentParser) -> None:
@@ -61,11 +52,17 @@ def add_request_arguments(parser: ArgumentParser) -> None:
     scene.add_argument(
         "--scene", type=Path, metavar="FILE", help="a .json scene, a .jsonl file of them, or an earlier PNG"
     )
+    add_settings_arguments(parser)
+    add_model_arguments(parser)
 
+
+def add_settings_arguments(parser: ArgumentParser) -> None:
     settings = parser.add_argument_group("settings", "A model may have its own defaults in place of those shown.")
     for name, field in Settings.model_fields.items():
         if name == "methods":
             settings.add_argument("--method", dest=name, action="append", metavar="METHOD", help=field.description)
+        elif field.annotation is bool:
+            settings.add_argument(f"--{name}", action=BooleanOptionalAction, help=field.description)
         else:
             choices = _choices(field.annotation)
             notes = [
@@ -75,27 +72,41 @@ def add_request_arguments(parser: ArgumentParser) -> None:
             text = "; ".join(filter(None, [field.description, *notes]))
             settings.add_argument(f"--{name.replace('_', '-')}", metavar="NAME" if choices else "N", help=text)
 
+
+def add_model_arguments(parser: ArgumentParser) -> None:
     model = parser.add_argument_group("model")
     model.add_argument("--model", help=f"a Hub id, a folder, or shapes, which is bundled; default {DEFAULT_MODEL}")
     model.add_argument("--revision", help="a branch or commit of the model on the Hub")
     model.add_argument("--controlnet", metavar="MODEL", help="a Hub id or a folder")
+    model.add_argument("--detector", metavar="MODEL", help="for verification; by default OWLv2, or the model's own")
     model.add_argument("--device", help="cuda, cuda:N, mps or cpu; by default the fastest")
     model.add_argument("--dtype", choices=get_args(DTypeName), help="by default what suits the device")
     model.add_argument("--no-safety-checker", action="store_true", help="do not run the checkpoint's safety checker")
 
 
 def read_request(options: Namespace) -> Request:
-    settings = Settings(**{name: getattr(options, name) for name in Settings.model_fields})
-    scenes, earlier_settings, source = _scenes(options), Settings(), ModelSource()
+    settings, scenes = read_settings(options), _scenes(options)
     if options.scene and options.scene.suffix.lower() == ".png":
         record = read_record(options.scene)
-        earlier_settings, source = record.settings, record.model
-    if options.model:
-        source = source.replace(revision=None)
-    source = source.replace(
-        **{name: getattr(options, name) for name in ModelSource.model_fields if getattr(options, name)}
-    )
-    return Request(scenes, settings.over(earlier_settings), source, options.device, not options.no_safety_checker)
+        return Request(scenes, settings.over(record.settings), read_source(options, record.model))
+    return Request(scenes, settings, read_source(options))
+
+
+def read_settings(options: Namespace) -> Settings:
+    return Settings(**{name: getattr(options, name) for name in Settings.model_fields}).over(Settings())
+
+
+def read_source(options: Namespace, earlier: ModelSource | None = None) -> ModelSource:
+    given = {name: getattr(options, name) for name in ModelSource.model_fields if getattr(options, name)}
+    return (earlier or ModelSource()).replace(**({"revision": None} if options.model else {}) | given)
+
+
+def load_pipeline(source: ModelSource, settings: Settings, options: Namespace) -> "Pipeline":
+    from reground.methods.registry import build_methods
+    from reground.pipeline import Pipeline
+
+    build_methods(settings.methods, {})  # a bad parameter should not have to wait for a download
+    return Pipeline.from_pretrained(**dict(source), device=options.device, safety_checker=not options.no_safety_checker)
 
 
 def _scenes(options: Namespace) -> dict[str, Scene]:

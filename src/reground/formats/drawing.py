@@ -12,27 +12,32 @@ from reground.scene import Scene
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart
 PALETTE = ("#56b4e9", "#e69f00", "#2fc39b", "#cc79a7", "#f0e442", "#ee7733")
+VERDICTS = {True: ("#2fc39b", ""), False: ("#ff6b5e", ": missing"), None: ("#bbbbbb", ": unchecked")}
 LEGIBLE_SIDE = 256
 TEXT_SIZE, GAP = 13, 8
 
 
-def draw_regions(image: Image.Image, scene: Scene, only: str | None = None) -> Image.Image:
+def draw_regions(
+    image: Image.Image, scene: Scene, only: str | None = None, verdicts: Sequence[bool | None] | None = None
+) -> Image.Image:
     """`image` with its regions outlined and labelled; with `only`, just those of that phrase."""
     zoom = -(-LEGIBLE_SIDE // min(image.size))
     canvas = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.LANCZOS)
     draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(TEXT_SIZE, min(canvas.size) // 32))
     phrases = list(dict.fromkeys(region.phrase for region in scene.regions))
-    for region, box in zip(scene.regions, scene.boxes, strict=True):
+    for index, (region, box) in enumerate(zip(scene.regions, scene.boxes, strict=True)):
         if only not in (None, region.phrase):
             continue
-        colour = PALETTE[phrases.index(region.phrase) % len(PALETTE)]
+        colour, note = (
+            VERDICTS[verdicts[index]] if verdicts else (PALETTE[phrases.index(region.phrase) % len(PALETTE)], "")
+        )
         x0, y0, x1, y1 = (corner * (side - 1) for corner, side in zip(box, canvas.size * 2, strict=True))
         if region.mask:
             mask = rasters.decode(region.mask).convert("L").resize(canvas.size)
             canvas.paste(colour, mask=ImageChops.subtract(mask, mask.filter(ImageFilter.MinFilter(5))))
         else:
             draw.rectangle((x0, y0, x1, y1), outline=colour, width=2)
-        label = textwrap.wrap(region.phrase, 32, max_lines=1, placeholder="...")[0]
+        label = textwrap.wrap(region.phrase, 32, max_lines=1, placeholder="...")[0] + note
         width, height = draw.textlength(label, font) + 6, font.getbbox("Ag")[3] + 2
         left, top = max(0, min(x0, canvas.width - width)), max(0, y0 - height)
         draw.rectangle((left, top, left + width, top + height), fill=colour)

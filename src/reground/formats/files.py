@@ -23,15 +23,36 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
 def read_json(path: Path) -> dict[str, Any]:
     data = read_bytes(path)
     with blaming(path):
         return parse_json(data)
 
 
+def read_records(path: Path) -> list[Any]:
+    data = read_bytes(path)
+    with blaming(path):
+        if not isinstance(value := parse_any_json(data), list):
+            raise InputError(f"Expected a JSON list, [...], but found {quoted(value)}.")
+    return value
+
+
 def parse_json(data: str | bytes) -> dict[str, Any]:
+    if not isinstance(value := parse_any_json(data), dict):
+        raise InputError(f"Expected one JSON object, {{...}}, but found {quoted(value)}.")
+    return value
+
+
+def parse_any_json(data: str | bytes) -> Any:
     try:
-        value = json.loads(data, object_pairs_hook=_without_repeats)
+        return json.loads(data, object_pairs_hook=_without_repeats)
     except InputError:
         raise
     except json.JSONDecodeError as error:
@@ -41,9 +62,6 @@ def parse_json(data: str | bytes) -> dict[str, Any]:
         raise InputError("This is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError):
         raise InputError("The JSON has a number that is too long or is nested too deeply.") from None
-    if not isinstance(value, dict):
-        raise InputError(f"Expected one JSON object, {{...}}, but found {quoted(value)}.")
-    return value
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -80,3 +98,8 @@ def atomic_write(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic_write(path, overwrite=True) as file:
+        file.write(json.dumps(value).encode())

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from reground.errors import InputError, blaming
-from reground.formats.files import parse_json, read_bytes
+from reground.formats.files import parse_json, read_bytes, read_text
 from reground.formats.paths import resolve_paths
 from reground.formats.png import read_record
 from reground.scene import Scene
@@ -15,22 +15,29 @@ def read_scenes(path: str | os.PathLike[str]) -> list[Scene]:
     return list(scenes_by_place(Path(path)).values())
 
 
+def read_one_scene(path: Path) -> Scene:
+    scene, *others = read_scenes(path)
+    if others:
+        raise InputError(f"{path} has {1 + len(others)} scenes. Give a file with one.")
+    return scene
+
+
 def scenes_by_place(path: Path) -> dict[str, Scene]:
     """Each scene under the file and line that messages about it should name."""
     if path.suffix.lower() == ".png":
         return {str(path): read_record(path).scene}
-    data = read_bytes(path)
-    texts = {str(path): data}
+    texts: dict[str, str | bytes]
     if path.suffix.lower() == ".jsonl":
-        if b"\0" in data:
-            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-        texts = {f"{path}, line {number}": line for number, line in enumerate(data.splitlines(), 1) if line.strip()}
-    if not data.strip():
+        lines = enumerate(read_text(path).split("\n"), 1)
+        texts = {f"{path}, line {number}": line for number, line in lines if line.strip()}
+    else:
+        texts = {str(path): read_bytes(path)}
+    if not any(text.strip() for text in texts.values()):
         raise InputError(f'{path} is empty. Write a scene in it, such as {{"prompt": "a cat"}}.')
     return {place: _parse(text, place, path.parent) for place, text in texts.items()}
 
 
-def _parse(text: bytes, place: str, folder: Path) -> Scene:
+def _parse(text: str | bytes, place: str, folder: Path) -> Scene:
     with blaming(place):
         fields = parse_json(text)
         resolve_paths(fields, folder)

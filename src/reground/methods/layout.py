@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reground import rasters
-from reground.methods.phrases import Span, locate
 from reground.models.attention import Grid
+from reground.phrases import Span, locate
 from reground.relations import Box
 from reground.scene import Scene
 

@@ -12,6 +12,7 @@ from reground.values import Value
 class ModelDefaults(Value):
     settings: Settings = Field(default_factory=Settings)
     methods: dict[str, dict[str, Any]] = Field(default_factory=dict, description="parameters, by method name")
+    detector: str | None = None
     dtype: DTypeName | None = None
     vocabulary: tuple[str, ...] | None = Field(default=None, description="the only words that the model knows")
     trained_sides: tuple[int, int] | None = Field(default=None, description="the shortest and longest side in training")

@@ -54,19 +54,22 @@ def _download(name: str, revision: str | None, parts: Collection[str]) -> Path:
         try:
             return Path(snapshot_download(name, revision=revision, local_files_only=True, allow_patterns="*.json"))
         except Exception:
-            raise _failure(name, error) from error
+            raise download_failure(name, error) from error
     try:
         files = _needed_files([file.rfilename for file in listing.siblings or ()], parts)
         return Path(snapshot_download(name, revision=revision, allow_patterns=files))
     except Exception as error:
-        raise _failure(name, error) from error
+        raise download_failure(name, error) from error
 
 
-def _failure(name: str, error: Exception) -> ModelError:
-    cause = " ".join(
-        str(error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error).split()
-    )
+def download_failure(
+    name: str, error: BaseException, way_out: str = ", or use the bundled model with --model shapes"
+) -> ModelError:
+    # The libraries wrap the Hub's answer in general advice about being offline.
+    while isinstance(error.__cause__, OSError):
+        error = error.__cause__
+    cause = " ".join(str(error).split())
     return ModelError(
         f"Cannot download the model {quoted(name)} from the Hugging Face Hub: {cause or type(error).__name__}\n"
-        "Check the name and the connection, give a local folder, or use the bundled model with --model shapes."
+        f"Check the name and the connection, or give a local folder{way_out}."
     )

@@ -1,10 +1,20 @@
 """One image's order, checked and with nothing left open."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
 
 from reground.methods import Layout, Method
 from reground.scene import Scene
 from reground.settings import Settings
+
+
+class Kept(NamedTuple):
+    """Cells that are not drawn anew, but taken from a clean latent."""
+
+    latent: Tensor
+    cells: Tensor
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Job:
     methods: tuple[Method, ...]
     layout: Layout
     warnings: tuple[str, ...] = ()
+    kept: Kept | None = None
 
     def batches_with(self, other: "Job") -> bool:
         return dict(self.settings, seed=None) == dict(other.settings, seed=None)

@@ -34,13 +34,15 @@ def sample(model: Model, jobs: Sequence[Job], watchers: Sequence[Watcher] = ()) 
     splitter = next((method for method in first.methods if isinstance(method, Splitter)), None)
     predictor = SplitDenoiser(model, jobs, splitter, noise, generators) if splitter else denoiser
     sampler = Sampler(model.schedule, first.settings)
+    keeps = any(job.kept for job in jobs)
 
     latents = sampler.start(noise)
     for stage in sampler.stages():
         unit = latents * stage.scale
-        if stage.begins and guides:
+        if stage.begins and (guides or keeps):
             for guide in guides:
                 unit = guide(unit, stage.step)
+            unit = _restore_kept(jobs, unit, noise, stage.step.signal)
             latents = unit / stage.scale
         latents = sampler.advance(latents, predictor.predict(unit, stage.step), stage, generators)
         if stage.begins:
@@ -53,4 +55,16 @@ def sample(model: Model, jobs: Sequence[Job], watchers: Sequence[Watcher] = ()) 
                 f"The latent for seed {job.seed} is not finite, so there is no image. "
                 "Try --dtype float32, a lower cfg or a lower step_size."
             )
-    return latents
+    return _restore_kept(jobs, latents, noise, signal=1.0)
+
+
+def _restore_kept(jobs: Sequence[Job], latents: Tensor, noise: Tensor, signal: float) -> Tensor:
+    """Put each job's kept cells back, with as much noise as the rest has."""
+    return torch.stack(
+        [
+            latent.where(~job.kept.cells, signal**0.5 * job.kept.latent + (1 - signal) ** 0.5 * own)
+            if job.kept
+            else latent
+            for job, latent, own in zip(jobs, latents, noise, strict=True)
+        ]
+    )

@@ -1,34 +1,33 @@
 """Finding figures in a picture of the shapes world, by colour and silhouette. Nothing here is learned."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
-from scipy.optimize import linear_sum_assignment
 
-from reground.relations import Box, in_fractions, iou
-from reground.scene import Scene
+from reground.relations import in_fractions
 from reground.shapes.world import BACKGROUNDS, BLACK, COLOURS, SHAPES, WHITE, silhouette
+from reground.verification.detection import Detection
 
 LEAST_PIXELS = 60
 LEAST_FIT = 0.75  # a patch whose best silhouette overlaps it less than this is a "blob"
 MOST_COLOUR_ERROR = 70  # in RGB levels
 
 
-@dataclass(frozen=True)
-class Detection:
-    shape: str
-    colour: str
-    box: Box
-    fit: float
+class ShapesDetector:
+    """Its labels are a colour and a shape, such as "red circle", or "red blob" for a patch of no known shape."""
 
-    def is_a(self, phrase: str) -> bool:
-        """Whether this is a "red circle", or a "circle"."""
-        *colour, shape = phrase.split()
-        return shape == self.shape and colour in ([], [self.colour])
+    name, threshold = "shapes", 0.0
+
+    def labels_for(self, phrase: str) -> frozenset[str]:
+        words = [word for word in phrase.lower().split() if word not in ("a", "an", "the", "one")]
+        labels = (f"{colour} {shape}" for colour in (*COLOURS, "black", "white") for shape in SHAPES)
+        return frozenset(label for label in labels if words in (label.split(), label.split()[1:]))
+
+    def __call__(self, image: Image.Image, phrases: Sequence[str] = ()) -> list[Detection]:
+        return detect(image)
 
 
 def detect(image: Image.Image) -> list[Detection]:
@@ -71,20 +70,4 @@ def _classify(mask: NDArray[np.bool_], colour: str) -> Detection:
 
     # Sharp tips are too thin to count, so the true box may be a little larger than the patch.
     best, shape = max((fit(shape, margin), shape) for shape in SHAPES for margin in (0, 1.5))
-    return Detection(shape if best >= LEAST_FIT else "blob", colour, in_fractions((x0, y0, x1, y1), size), best)
-
-
-def overlaps(scene: Scene, detections: Sequence[Detection]) -> list[float]:
-    """Each region's IoU with a figure of its phrase, or 0. No figure counts for two regions."""
-    pairs = zip(scene.regions, scene.boxes, strict=True)
-    return best_matching(
-        [[iou(box, found.box) * found.is_a(region.phrase) for found in detections] for region, box in pairs]
-    )
-
-
-def best_matching(scores: Sequence[Sequence[float]]) -> list[float]:
-    """Each row's score in the one-to-one matching of rows to columns with the highest total."""
-    if not scores:
-        return []
-    matched = dict(zip(*linear_sum_assignment(np.array(scores), maximize=True), strict=True))
-    return [float(own[matched[row]]) if row in matched else 0.0 for row, own in enumerate(scores)]
+    return Detection(f"{colour} {shape if best >= LEAST_FIT else 'blob'}", in_fractions((x0, y0, x1, y1), size), best)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 Span = tuple[int, int]  # characters of the prompt
 
+LINKS = "in|on|at|under|over|near|by|behind|beside|during|with|against|above|below|next|that|which|while|but"
 _LEADING = {"a", "an", "the"}
 _IRREGULAR = {
     "person": "people",
@@ -58,6 +59,32 @@ def complete(prompt: str, phrases: Sequence[str]) -> tuple[str, list[str]]:
         appended.append(missing[0])
         prompt = ", ".join(filter(None, [prompt.rstrip("., "), missing[0]]))
     return prompt, appended
+
+
+def mentions(text: str, phrase: str) -> bool:
+    return bool(locate(text, [phrase])[phrase])
+
+
+def same_thing(a: str, b: str) -> bool:
+    """Whether two phrases differ only in case, article or number."""
+    first, second = _words(a), _words(b)
+    return len(first) == len(second) and all(map(_same, first, second)) and (bool(first) or a == b)
+
+
+def head(phrase: str) -> str:
+    """The words up to the main noun: "a red car" of "a red car parked on a road"."""
+    return re.split(rf",|\s+(?:\w+(?:ing|ed)\s+)?(?:{LINKS}|of|and)\b|\s+\w+ing\s+(?:an?|the)\b", phrase.lower())[0]
+
+
+def plural(phrase: str) -> str:
+    *rest, word = phrase.split()
+    regular = word + "es" if word.endswith(("s", "x", "z", "ch", "sh")) else re.sub("(?<![aeiou])y$", "ie", word) + "s"
+    return " ".join([*rest, _IRREGULAR.get(word, regular)])
+
+
+def is_plural(phrase: str) -> bool:
+    word = phrase.casefold().split()[-1]
+    return word in (*_IRREGULAR.values(), "sheep", "fish", "deer") or word.endswith("s")
 
 
 def _words(phrase: str) -> tuple[str, ...]:

@@ -1,0 +1,174 @@
+"""Score layouts, detections or generated images on the papers' benchmarks."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reground.cli.console import progress_bar, warn
+from reground.cli.plan import add_llm_arguments, load_planner
+from reground.cli.request import add_model_arguments, add_settings_arguments, load_pipeline, read_settings, read_source
+from reground.cli.variants import add_variant_arguments, labelled, read_variants
+from reground.errors import InputError
+from reground.evaluation.options import JUDGES, METRICS
+from reground.formats.files import check_writable, write_json
+from reground.values import quoted
+
+if TYPE_CHECKING:
+    from reground.evaluation.benchmark import Benchmark
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    kinds = parser.add_subparsers(required=True, metavar="WHAT")
+    parsers = {}
+    for kind in (layouts, detections, images, prompts, captions):
+        own = parsers[kind] = kinds.add_parser(
+            kind.__name__, help=kind.__doc__, description=kind.__doc__, allow_abbrev=False
+        )
+        own.set_defaults(kind=kind)
+        if kind is not detections:
+            own.add_argument("benchmark", metavar="BENCHMARK", help="such as shapes, coco2017 or hrs-spatial")
+            own.add_argument("--data", type=Path, metavar="DIR", help="the folder of the published files")
+            own.add_argument("--limit", type=int, metavar="N", help="take this many cases, evenly spread")
+        if kind in (layouts, detections, images):
+            own.add_argument("--json", action="store_true", help="print the scores as JSON")
+
+    parsers[layouts].add_argument("--layouts", type=Path, required=True, metavar="FILE")
+    parsers[detections].add_argument("--truth", type=Path, required=True, metavar="COCO.json")
+    parsers[detections].add_argument("--detections", type=Path, required=True, metavar="RESULTS.json")
+
+    own = parsers[images]
+    own.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="default evaluation-BENCHMARK; run again to resume"
+    )
+    own.add_argument("--layouts", type=Path, metavar="FILE", help="for a benchmark that has only prompts")
+    own.add_argument(
+        "--metrics", nargs="*", choices=METRICS, help="beyond the benchmark's own; default clip, except on shapes"
+    )
+    own.add_argument("--reference", type=Path, metavar="DIR", help="real pictures, for fid")
+    own.add_argument(
+        "--judge", action="append", default=[], metavar="ROLE=MODEL", help=f"for one of {', '.join(JUDGES)}"
+    )
+    add_variant_arguments(own, gammas=(1, 0.5, 0.3, 0.2, 0.1))
+    add_settings_arguments(own)
+    add_model_arguments(own)
+
+    add_llm_arguments(parsers[captions])
+    parsers[captions].add_argument("--device", help="for a local model; by default the fastest")
+    parsers[captions].add_argument("--force", action="store_true", help="replace the captions that are there")
+
+
+def run(options: Namespace) -> int:
+    options.kind(options)
+    return 0
+
+
+def layouts(options: Namespace) -> None:
+    """The format, validity and correctness of layouts, in percent."""
+    from reground.evaluation.layouts import read_layouts, score_layouts
+
+    scores = score_layouts(_benchmark(options), read_layouts(options.layouts))
+    warn(f"{quoted(prompt)} has no layout, and counts as wrong." for prompt in scores["missing"])
+    _print(scores | {"missing": scores["missing"] if options.json else len(scores["missing"])}, options, digits=2)
+
+
+def detections(options: Namespace) -> None:
+    """COCO's average precision of any detector's results, as fractions."""
+    from reground.evaluation.average_precision import score_detections
+
+    _print(score_detections(options.truth, options.detections), options, digits=4)
+
+
+def images(options: Namespace) -> None:
+    """Generate under several settings on shared seeds, score, and write a report."""
+    from reground.evaluation.layouts import read_layouts, with_layouts
+
+    benchmark, settings, judges = _benchmark(options), read_settings(options), _judges(options.judge)
+    if benchmark.has_layouts == bool(options.layouts):
+        advice = (
+            "has its own layouts. Leave out --layouts" if options.layouts else "has only prompts. Add --layouts FILE"
+        )
+        raise InputError(f"{options.benchmark} {advice}.")
+    if options.layouts:
+        benchmark = with_layouts(benchmark, read_layouts(options.layouts))
+    on_shapes, variants = options.benchmark.startswith("shapes"), read_variants(settings, options)
+    folder = options.output or Path(f"evaluation-{options.benchmark}")
+    check_writable(folder / "results.json", overwrite=True)
+    options.model = options.model or ("shapes" if on_shapes else None)
+
+    pipeline = load_pipeline(read_source(options), settings, options)
+    from reground.evaluation.images import evaluate_images
+
+    named = labelled(variants, pipeline)
+    with progress_bar(len(benchmark.cases) * sum(own.steps for own in named.values())) as bar:
+        results = evaluate_images(
+            pipeline,
+            benchmark,
+            named,
+            folder,
+            name=options.benchmark,
+            metrics=sorted(set(options.metrics)) if options.metrics is not None else [] if on_shapes else ["clip"],
+            judges=judges,
+            reference=options.reference,
+            progress=bar.update,
+        )
+    warn(results["notes"])
+    if options.json:
+        print(json.dumps(results))
+        return
+    for row in results["variants"]:
+        print(f"{row['label']}: " + ", ".join(f"{name} {score['value']:.1f}" for name, score in row["scores"].items()))
+    print(f"saved {folder / 'report.html'}")
+
+
+def prompts(options: Namespace) -> None:
+    """Print a benchmark's prompts, for reground plan --prompts."""
+    print("\n".join(dict.fromkeys(" ".join(case.scene.prompt.split()) for case in _benchmark(options).cases)))
+
+
+def captions(options: Namespace) -> None:
+    """Have a language model rewrite NSR-1K's captions, which makes NSR-1K-GPT."""
+    from reground.evaluation.benchmark import find_file
+    from reground.evaluation.benchmarks.nsr1k import cases_to_rewrite, rewritten_file
+
+    task = options.benchmark.removeprefix("nsr1k-gpt-")
+    if task not in ("counting", "spatial"):
+        raise InputError(
+            f"{quoted(options.benchmark)} has no rewritten captions. Use nsr1k-gpt-counting or nsr1k-gpt-spatial."
+        )
+    cases = _spread(cases_to_rewrite(options.data, task), options.limit)
+    path = find_file(options.data, f"{task}.val.json").with_name(rewritten_file(task))
+    check_writable(path, overwrite=options.force)
+    planner, written = load_planner(options), {}
+    with progress_bar(len(cases), "caption") as bar:
+        for case in cases:
+            written[case.id] = planner.embellish(case.scene.prompt)
+            bar.update()
+    write_json(path, {"model_written": True, "model": planner.chat.name, "captions": written})
+    print(f"saved {path}")
+
+
+def _benchmark(options: Namespace) -> "Benchmark":
+    from reground.evaluation.benchmarks import load_benchmark
+
+    benchmark = load_benchmark(options.benchmark, options.data)
+    return replace(benchmark, cases=_spread(benchmark.cases, options.limit))
+
+
+def _spread(cases: Any, limit: int | None) -> Any:
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit is {limit}. Use 1 or more.")
+    return [cases[at * len(cases) // limit] for at in range(limit)] if limit and limit < len(cases) else cases
+
+
+def _judges(pairs: list[str]) -> dict[str, str]:
+    judges = {role: model for role, _, model in (pair.partition("=") for pair in pairs)}
+    if bad := [role for role, model in judges.items() if role not in JUDGES or not model]:
+        raise InputError(f"--judge {quoted(bad[0])} is not ROLE=MODEL. The roles are: {', '.join(JUDGES)}.")
+    return judges
+
+
+def _print(scores: dict[str, Any], options: Namespace, digits: int) -> None:
+    lines = (f"{name} {round(value, digits)}" for name, value in scores.items())
+    print(json.dumps(scores) if options.json else "\n".join(lines))

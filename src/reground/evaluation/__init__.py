@@ -1,0 +1,1 @@
+"""The papers' benchmarks and metrics, for layouts, detections and generated images."""

@@ -1,0 +1,93 @@
+"""What every benchmark is: cases, a tally for each, and scores from the tallies."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reground.errors import InputError, ReGroundError
+from reground.scene import Scene
+from reground.verification.detection import Detection
+
+Tally = dict[str, float]  # counts that add up over cases, so that they can be resampled
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Case:
+    """`scene` has no regions if the benchmark has no layouts of its own."""
+
+    id: str
+    scene: Scene
+    classes: tuple[str, ...] = ()  # what a detector looks for
+    truth: Any = None
+    level: int = 0  # of difficulty
+
+
+class Evidence(Protocol):
+    """What a scorer may ask about one generated image."""
+
+    image: Image.Image
+    detections: list[Detection]  # believed ones, best first, labelled with the case's classes
+
+    def masks(self) -> list[NDArray[np.bool_]]:
+        """One for each detection."""
+
+    def answer(self, question: str, choices: Sequence[str]) -> str: ...
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    cases: Sequence[Case]
+    summarize: Callable[[Tally], Scores]
+    score_image: Callable[[Case, Evidence], Tally]
+    score_layout: Callable[[Case, list[Detection]], Tally] | None = None  # in the layout's own order and pixels
+    has_layouts: bool = True
+    needs: tuple[str, ...] = ()  # models beyond the detector
+    notes: list[str] = field(default_factory=list)  # what was left out or changed, for the report
+
+
+def total(tallies: Sequence[Mapping[str, float]]) -> Tally:
+    sums: Tally = {}
+    for tally in tallies:
+        for key, count in tally.items():
+            sums[key] = sums.get(key, 0) + count
+    return sums
+
+
+def share(name: str, part: float, whole: float = 1) -> Tally:
+    """The tally of a score that is a percentage."""
+    return {name: float(part), f"{name}/of": float(whole)}
+
+
+def percentages(tally: Tally) -> Scores:
+    """The scores that `share` tallied."""
+    return {name: 100 * part / tally[f"{name}/of"] for name, part in tally.items() if tally.get(f"{name}/of")}
+
+
+def find_file(data: Path | None, *names: str) -> Path:
+    """The first of `names` in the folder `data` or one folder below it."""
+    if data is None:
+        raise InputError(f"This benchmark needs its published files. Give the folder with {names[0]} as --data.")
+    for name in names:
+        if found := [*data.glob(name), *sorted(data.glob(f"*/{name}"))]:
+            return found[0]
+    raise InputError(f"{data} has no {names[0]}. Give the folder of the published files as --data.")
+
+
+@contextmanager
+def published(path: Path) -> Iterator[None]:
+    """Name the file in which a record does not have the published structure."""
+    try:
+        yield
+    except ReGroundError as error:
+        raise type(error)(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+    except KeyError as error:
+        raise InputError(f"{path} lacks {error}. Use the published file.") from None
+    except (TypeError, ValueError, IndexError, AttributeError, ZeroDivisionError) as error:
+        raise InputError(f"{path} does not have the published structure: {error}.") from None

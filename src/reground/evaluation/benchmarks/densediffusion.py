@@ -1,0 +1,46 @@
+"""DenseDiffusion's test masks (Kim et al., 2023), scored by mask IoU against the requested segments."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reground import rasters
+from reground.errors import InputError
+from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, published, share
+from reground.formats.files import read_json
+from reground.formats.segments import read_segments
+from reground.scene import Scene
+
+SIDE = 64  # at which masks are compared
+
+
+def load(data: Path | None) -> Benchmark:
+    path, cases, notes = find_file(data, "testset.json"), [], []
+    with published(path):
+        for key, record in read_json(path).items():
+            picture = rasters.read_picture(path.parent / "testset_layout" / f"{key}.png")
+            try:
+                regions = read_segments(picture, record["segment_descriptions"])
+            except InputError as error:  # the published set has such a mask
+                notes.append(f"Mask {key} is left out. {str(error).split('. ')[0]}.")
+            else:
+                scene = Scene(prompt=record["textual_condition"], regions=regions)
+                cases.append(Case(key, scene, tuple(dict.fromkeys(region.phrase for region in regions))))
+    return Benchmark(cases, percentages, _score, needs=("masks",), notes=notes)
+
+
+def _score(case: Case, evidence: Evidence) -> Tally:
+    """Each segment takes the first unused detection of its phrase, or scores 0."""
+    unused, overlaps = list(zip(evidence.detections, evidence.masks(), strict=True)), []
+    for region in case.scene.regions:
+        at = next((at for at, (detection, _) in enumerate(unused) if detection.label == region.phrase), None)
+        if at is not None and region.mask:
+            wanted, found = _reduced(rasters.decode(region.mask)), _reduced(Image.fromarray(unused.pop(at)[1]))
+            overlaps.append((wanted & found).sum() / max(1, (wanted | found).sum()))
+    return share("mask_iou", sum(overlaps) / len(case.scene.regions))
+
+
+def _reduced(mask: Image.Image) -> NDArray[np.bool_]:
+    return np.asarray(mask.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX)) > 127

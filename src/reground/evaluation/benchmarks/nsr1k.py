@@ -1,0 +1,120 @@
+"""NSR-1K, scored as LayoutGPT scores it (Feng et al., 2023), and NSR-1K-GPT as the ReGround paper builds it."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from reground.errors import InputError
+from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, published, share
+from reground.evaluation.benchmarks.grounded import instance_success
+from reground.formats.files import read_json, read_records
+from reground.relations import Box, area, clipped
+from reground.scene import Region, Scene
+from reground.verification.detection import Detection
+
+MOST_COUNTING = 1000
+
+
+def load_counting(data: Path | None) -> Benchmark:
+    def score_image(case: Case, evidence: Evidence) -> Tally:
+        found = Counter(detection.label for detection in evidence.detections)
+        exact = sum(found[name] == count for name, count in case.truth["num_object"])
+        # A comparison adds two to the total and at most one to the hits, as in LayoutGPT's code.
+        hits = _counts_hold(case, found) if _is_comparison(case) else exact
+        return share("accuracy", hits, len(case.truth["num_object"])) | instance_success(case, evidence)
+
+    def score_layout(case: Case, layout: list[Detection]) -> Tally:
+        found, wanted = Counter(detection.label for detection in layout), case.truth["num_object"]
+        tally = share("accuracy", _counts_hold(case, found))
+        if _is_comparison(case):
+            return tally
+        hits = sum(min(found[name], count) for name, count in wanted)
+        return (
+            tally
+            | share("precision", hits / max(1, len(layout)))
+            | share("recall", hits / sum(count for _, count in wanted))
+        )
+
+    return Benchmark(_cases(find_file(data, "counting.val.json")), percentages, score_image, score_layout)
+
+
+def load_spatial(data: Path | None) -> Benchmark:
+    def score_layout(case: Case, found: list[Detection]) -> Tally:
+        first, second = ([d.box for d in found if d.label == case.truth[key][0]] for key in ("obj1", "obj2"))
+        wanted = ("left", "right") if case.truth["relation"] == "next to" else (case.truth["relation"],)
+        return share("accuracy", any(_relation(a, b) in wanted for a, b in product(first, second)))
+
+    def score_image(case: Case, evidence: Evidence) -> Tally:
+        return score_layout(case, evidence.detections) | instance_success(case, evidence)
+
+    cases = _cases(find_file(data, "spatial.val.json"))
+    return Benchmark(cases, percentages, score_image, score_layout, notes=_boxless(cases))
+
+
+def rewritten_file(task: str) -> str:
+    return f"{task}.model-written.json"
+
+
+def cases_to_rewrite(data: Path | None, task: str) -> list[Case]:
+    """1,000 random counting items, or all spatial ones, of whichever of the two splits are there."""
+    folder = find_file(data, f"{task}.val.json").parent
+    paths = [path for split in ("train", "val") if (path := folder / f"{task}.{split}.json").exists()]
+    cases = [case for path in paths for case in _cases(path)]
+    return Random(0).sample(cases, min(len(cases), MOST_COUNTING)) if task == "counting" else cases
+
+
+def load_rewritten(data: Path | None, task: str) -> Benchmark:
+    originals = {case.id: case for case in cases_to_rewrite(data, task)}
+    path = find_file(data, f"{task}.val.json").with_name(rewritten_file(task))
+    if not path.exists():
+        raise InputError(f"{path} is missing. Write it with: reground evaluate captions nsr1k-gpt-{task} --data {data}")
+    with published(path):
+        written = read_json(path)
+        cases = [
+            replace(originals[key], scene=originals[key].scene.replace(prompt=caption))
+            for key, caption in written["captions"].items()
+        ]
+        note = f"The captions are model-written, by {written['model']}. Scores are not comparable with the paper's."
+    return Benchmark(cases, percentages, instance_success, notes=[note, *_boxless(cases)])
+
+
+def _boxless(cases: list[Case]) -> list[str]:
+    """Some published items come from DrawBench, and have only zeros for boxes."""
+    count = sum(not case.scene.regions for case in cases)
+    return [f"{count} items have no boxes. They are drawn without any, and count in no score of boxes."] * bool(count)
+
+
+def _cases(path: Path) -> list[Case]:
+    with published(path):
+        return [_case(record) for record in read_records(path)]
+
+
+def _case(record: dict[str, Any]) -> Case:
+    counting = "object_list" in record
+    things = record["object_list"] if counting else [record["obj1"], record["obj2"]]
+    truth = {key: record[key] for key in (("num_object", "sub-type") if counting else ("obj1", "obj2", "relation"))}
+    boxes = [(name, clipped((x, y, x + width, y + height))) for name, (x, y, width, height) in things]
+    regions = [Region(phrase=name, box=box) for name, box in boxes if area(box)]
+    classes = dict.fromkeys(name for name, _ in (*things, *record.get("num_object", ())))
+    return Case(str(record["id"]), Scene(prompt=record["prompt"], regions=regions), tuple(classes), truth)
+
+
+def _is_comparison(case: Case) -> bool:
+    return bool(case.truth["sub-type"] == "comparison")
+
+
+def _counts_hold(case: Case, found: Counter[str]) -> bool:
+    if not _is_comparison(case):
+        return all(found[name] == count for name, count in case.truth["num_object"])
+    (first, count), (second, other) = case.truth["num_object"]
+    return found[first] == count and (found[second] < count, found[second] > count) == (other < count, other > count)
+
+
+def _relation(a: Box, b: Box) -> str | None:
+    right, up = a[0] + a[2] - b[0] - b[2], b[1] + b[3] - a[1] - a[3]
+    if abs(right) == abs(up):
+        return None
+    return ("right" if right > 0 else "left") if abs(right) > abs(up) else "top" if up > 0 else "bottom"

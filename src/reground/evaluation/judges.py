@@ -1,0 +1,113 @@
+"""The pretrained models behind CLIP score, PickScore, TIFA, masks and FID."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, BlipForQuestionAnswering, CLIPModel, SamModel
+
+from reground.errors import ModelError
+from reground.models.weights import load_pretrained, load_processor
+from reground.relations import Box
+
+
+class Similarity:
+    """A CLIP model, of which PickScore is one."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        self._model, self._tokenizer = load_pretrained(CLIPModel, name, device), load_processor(AutoTokenizer, name)
+        self._processor = load_processor(AutoImageProcessor, name, backend="pil")
+
+    @torch.no_grad()
+    def __call__(self, image: Image.Image, prompt: str) -> tuple[float, float]:
+        """The cosine of the two embeddings, and the model's logit."""
+        length, device = self._model.config.text_config.max_position_embeddings, self._model.device
+        text = self._tokenizer([prompt], truncation=True, max_length=length, return_tensors="pt")
+        output = self._model(**text.to(device), **self._processor(image, return_tensors="pt").to(device))
+        return float((output.image_embeds * output.text_embeds).sum()), float(output.logits_per_image)
+
+
+class Answerer:
+    """BLIP answers freely, and a sentence encoder picks the closest choice."""
+
+    def __init__(self, name: str, encoder: str, device: torch.device) -> None:
+        self._model, self._tokenizer = (
+            load_pretrained(BlipForQuestionAnswering, name, device),
+            load_processor(AutoTokenizer, name),
+        )
+        self._processor = load_processor(AutoImageProcessor, name, backend="pil")
+        self._encoder, self._encoder_tokenizer = (
+            load_pretrained(AutoModel, encoder, device),
+            load_processor(AutoTokenizer, encoder),
+        )
+
+    @torch.no_grad()
+    def __call__(self, image: Image.Image, question: str, choices: Sequence[str]) -> str:
+        ids = self._tokenizer(question, return_tensors="pt").input_ids.to(self._model.device)
+        pixels = self._processor(image, return_tensors="pt").pixel_values.to(self._model.device)
+        answer = self._model.generate(input_ids=ids, pixel_values=pixels, max_new_tokens=20)
+        return self.closest(self._tokenizer.decode(answer[0], skip_special_tokens=True), choices)
+
+    @torch.no_grad()
+    def closest(self, answer: str, choices: Sequence[str]) -> str:
+        if answer in choices:
+            return answer
+        text = self._encoder_tokenizer([answer, *choices], padding=True, return_tensors="pt").to(self._encoder.device)
+        pooled = (self._encoder(**text).last_hidden_state * text.attention_mask[..., None]).sum(1)
+        return choices[int(torch.cosine_similarity(pooled[:1], pooled[1:]).argmax())]
+
+
+class Segmenter:
+    """Segment Anything, prompted with boxes."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        self._model = load_pretrained(SamModel, name, device)
+        self._processor = load_processor(AutoImageProcessor, name, backend="pil")
+
+    @torch.no_grad()
+    def __call__(self, image: Image.Image, boxes: Sequence[Box]) -> list[NDArray[np.bool_]]:
+        if not boxes:
+            return []
+        inputs, device = self._processor(image, return_tensors="pt"), self._model.device
+        corners = torch.tensor([boxes]) * inputs.reshaped_input_sizes[0].flip(0).repeat(2)
+        output = self._model(inputs.pixel_values.to(device), input_boxes=corners.to(device), multimask_output=False)
+        [masks] = self._processor.post_process_masks(
+            output.pred_masks.cpu(), inputs.original_sizes, inputs.reshaped_input_sizes
+        )
+        return list(masks[:, 0].numpy())
+
+
+class Inception:
+    """The 2015 Inception-v3 features that FID is defined on. `name` is "inception", or a file of those weights."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        try:
+            from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+        except ImportError:
+            raise ModelError('FID needs the "vision" extra: pip install ".[vision]"') from None
+        try:
+            if name != "inception":
+                torch.load(name, weights_only=True)  # the library would unpickle anything
+            weights = None if name == "inception" else str(Path(name))
+            self._model: Any = FeatureExtractorInceptionV3("inception-v3-compat", ["2048"], weights, verbose=False)
+        except Exception as error:
+            raise ModelError(
+                f"Cannot load the Inception weights for FID: {error}. Name a copy: --judge fid=FILE"
+            ) from error
+        self._model, self._device = self._model.to(device), device
+
+    @torch.no_grad()
+    def __call__(self, image: Image.Image) -> list[float]:
+        pixels = torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+        return self._model(pixels[None].to(self._device))[0][0].tolist()
+
+
+def frechet_distance(a: Sequence[Sequence[float]], b: Sequence[Sequence[float]]) -> float:
+    from torch_fidelity.metric_fid import fid_features_to_statistics, fid_statistics_to_metric
+
+    statistics = (fid_features_to_statistics(torch.tensor(features, dtype=torch.float64)) for features in (a, b))
+    return float(fid_statistics_to_metric(*statistics, verbose=False)["frechet_inception_distance"])

@@ -1,0 +1,90 @@
+"""Scoring one generated image."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from reground.errors import InputError
+from reground.evaluation.benchmark import Benchmark, Case, Tally, share
+from reground.evaluation.options import JUDGES
+from reground.values import quoted
+from reground.verification.detection import Detection, Detector
+
+
+@dataclass
+class Mark:
+    """All that is kept of one image's scoring."""
+
+    tally: Tally
+    detections: list[Detection] = field(default_factory=list)  # down to a low score, for average precision
+    pick: float | None = None  # PickScore's logit
+    features: list[float] | None = None  # for FID
+    flagged: bool = False
+    seconds: float = 0.0
+    peak_bytes: int = 0
+
+
+class Scorer:
+    """Every model is loaded, and every class checked, before the first image is made."""
+
+    def __init__(
+        self,
+        benchmark: Benchmark,
+        detector: Detector | None,
+        metrics: Collection[str],
+        judges: Mapping[str, str],
+        device: torch.device,
+    ) -> None:
+        from reground.evaluation import judges as kinds  # slow to import
+
+        self._benchmark, self._detector, names = benchmark, detector, JUDGES | dict(judges)
+        self._labels: dict[str, frozenset[str]] = {}
+        for name in dict.fromkeys(name for case in benchmark.cases for name in case.classes):
+            self._labels[name] = detector.labels_for(name) if detector else frozenset()
+            if not self._labels[name]:
+                raise InputError(f"The detector cannot know the class {quoted(name)}. Choose another with --detector.")
+        makers = {
+            "clip": lambda: kinds.Similarity(names["clip"], device),
+            "pickscore": lambda: kinds.Similarity(names["pickscore"], device),
+            "fid": lambda: kinds.Inception(names["fid"], device),
+            "masks": lambda: kinds.Segmenter(names["masks"], device),
+            "answers": lambda: kinds.Answerer(names["answers"], names["choices"], device),
+        }
+        self.judges: dict[str, Any] = {role: makers[role]() for role in (*metrics, *benchmark.needs)}
+        self.names = {role: names[role] for role in self.judges} | ({"detector": detector.name} if detector else {})
+
+    def __call__(self, case: Case, image: Image.Image) -> Mark:
+        detections, believed = [], []
+        if self._detector:
+            found = self._detector(image, case.classes)
+            detections = [
+                Detection(name, d.box, d.score) for d in found for name in case.classes if d.label in self._labels[name]
+            ]
+            detections.sort(key=lambda detection: -detection.score)
+            believed = [detection for detection in detections if detection.score >= self._detector.threshold]
+        mark = Mark(self._benchmark.score_image(case, _Evidence(image, believed, self.judges)), detections[:100])
+        if "clip" in self.judges:
+            mark.tally |= share("clip_score", self.judges["clip"](image, case.scene.prompt)[0])
+        if "pickscore" in self.judges:
+            mark.pick = self.judges["pickscore"](image, case.scene.prompt)[1]
+        if "fid" in self.judges:
+            mark.features = self.judges["fid"](image)
+        return mark
+
+
+@dataclass
+class _Evidence:
+    image: Image.Image
+    detections: list[Detection]
+    judges: Mapping[str, Any]
+
+    def masks(self) -> list[NDArray[np.bool_]]:
+        return self.judges["masks"](self.image, [detection.box for detection in self.detections])
+
+    def answer(self, question: str, choices: Sequence[str]) -> str:
+        return self.judges["answers"](self.image, question, choices)

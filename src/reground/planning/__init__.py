@@ -1,0 +1,1 @@
+"""Layouts written by a language model, checked and repaired in code."""

@@ -1,0 +1,70 @@
+"""A language model in this process, held to the schema token by token."""
+
+import inspect
+import json
+from typing import Any
+
+import llguidance.hf
+import torch
+from llguidance import LLMatcher
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+
+from reground.errors import ModelError
+from reground.models.devices import choose_device, choose_dtype
+from reground.models.weights import load_pretrained, load_processor
+from reground.planning.instructions import Message
+
+MOST_TOKENS = 1200
+_SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}  # as in the examples
+
+
+class LocalChat:
+    """Decoding is greedy, so a prompt always gets the same layout. One object serves one thread."""
+
+    def __init__(self, name: str, device: str | None = None) -> None:
+        self.name, where = name, choose_device(device)
+        self._model = load_pretrained(AutoModelForCausalLM, name, where, choose_dtype(None, where))
+        self._tokenizer = load_processor(AutoTokenizer, name)
+        if not self._tokenizer.chat_template:
+            raise ModelError(f"{name} has no chat template. Use an instruction-tuned model.")
+        self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer, n_vocab=self._model.config.vocab_size)
+        # transformers has renamed this argument within the versions that we support.
+        renamed = "cache" in inspect.signature(self._model.forward).parameters
+        self._cache_keyword = "cache" if renamed else "past_key_values"
+        self._cache, self._cached = DynamicCache(), list[int]()
+
+    @torch.no_grad()
+    def __call__(self, messages: list[Message], schema: dict[str, Any] | None) -> str:
+        """A reply that reaches the token limit is returned as it stands, for the planner to fault."""
+        grammar = (
+            LLMatcher.grammar_from_json_schema(json.dumps(schema), overrides=_SPACING)
+            if schema
+            else LLMatcher.grammar_from_regex(r"[^\n]{1,400}")
+        )
+        matcher = LLMatcher(self._vocabulary, grammar, log_level=0)
+        prompt = self._tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, enable_thinking=False, return_dict=False
+        )
+        reply: list[int] = []
+        while len(reply) < MOST_TOKENS and not matcher.is_stopped():
+            # What the schema dictates is appended without asking the model.
+            if not (tokens := matcher.compute_ff_tokens()):
+                allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8) > 0
+                tokens = [int(self._logits(prompt + reply).masked_fill(~allowed, -torch.inf).argmax())]
+            matcher.consume_tokens(tokens)
+            reply += tokens
+        return self._tokenizer.decode(reply, skip_special_tokens=True)
+
+    def _logits(self, tokens: list[int]) -> torch.Tensor:
+        """Of the next token. The instructions and examples are read once, and then come from the cache."""
+        pairs = zip(self._cached, tokens[:-1], strict=False)
+        shared = next(
+            (at for at, (old, new) in enumerate(pairs) if old != new), min(len(self._cached), len(tokens) - 1)
+        )
+        if shared < self._cache.get_seq_length():
+            self._cache.crop(shared - self._cache.get_seq_length())
+        self._cached = tokens[:shared]
+        unread = torch.tensor([tokens[shared:]], device=self._model.device)
+        logits = self._model(unread, **{self._cache_keyword: self._cache}, use_cache=True, logits_to_keep=1).logits
+        self._cached = tokens
+        return logits[0, -1].float().cpu()

@@ -1,0 +1,102 @@
+"""A language model behind an OpenAI-compatible server: OpenAI, llama.cpp, Ollama or vLLM."""
+
+import os
+import threading
+from concurrent.futures import Future
+from typing import Any
+from urllib.parse import urlsplit
+
+import openai
+
+from reground.errors import InputError, PlanningError
+from reground.planning.instructions import Message
+
+KEY_VARIABLE = "REGROUND_LLM_KEY"
+RETRIES = 2  # of a failed connection, a rate limit or a server error, within the time limit
+
+
+class ServerChat:
+    def __init__(self, url: str, name: str, key: str | None, timeout: float) -> None:
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or parts.username or parts.password or parts.query:
+            raise InputError(
+                f"Give the server as a plain URL, such as http://localhost:8080/v1, and any key in {KEY_VARIABLE}."
+            )
+        # The SDK would send OpenAI's credentials, from the environment, to any server.
+        is_openai = (parts.scheme, parts.hostname) == ("https", "api.openai.com")
+        self._key = (
+            key or os.environ.get(KEY_VARIABLE) or (is_openai and os.environ.get("OPENAI_API_KEY")) or ""
+        ).strip()
+        self.name, self._url, self._timeout = name, url, timeout
+        hooks = {"request": [] if is_openai else [_strip_headers]}
+        self._client = openai.OpenAI(
+            base_url=url,
+            api_key=self._key or "none",
+            timeout=timeout,
+            max_retries=RETRIES,
+            http_client=openai.DefaultHttpxClient(follow_redirects=False, event_hooks=hooks),
+            default_headers={"Authorization": f"Bearer {self._key or 'none'}"},
+        )
+
+    def __call__(self, messages: list[Message], schema: dict[str, Any] | None) -> str:
+        # The SDK's time-out is for each read, so a server that trickles could hold us for ever.
+        reply: Future[str] = Future()
+
+        def ask() -> None:
+            try:
+                reply.set_result(self._complete(messages, schema))
+            except Exception as error:
+                reply.set_exception(error)
+
+        threading.Thread(target=ask, daemon=True).start()
+        try:
+            return reply.result(self._timeout)
+        except (TimeoutError, openai.APITimeoutError):
+            fault = f"gave no answer in {self._timeout:g} s. Raise --llm-timeout, or use a smaller model"
+        except openai.APIConnectionError:
+            fault = "cannot be reached, or hung up. Check that it is running"
+        except openai.APIStatusError as error:
+            advice = {
+                401: f"Put its key in {KEY_VARIABLE}",
+                404: "Check --llm, and that the URL ends in /v1",
+                429: "Try again later",
+            }
+            status, body = error.status_code, self._redacted(error.response.text)
+            fault = f"answered {status}: {body}. {advice.get(status, '')}"
+        except PlanningError as error:
+            fault = self._redacted(str(error))
+        except (openai.OpenAIError, ValueError, LookupError, AttributeError, TypeError):
+            fault = "did not answer with a chat completion. Check the URL"
+        raise PlanningError(f"The server at {self._url} {fault.rstrip('. ')}.")
+
+    def _complete(self, messages: Any, schema: dict[str, Any] | None) -> str:
+        form: Any = {"type": "json_schema", "json_schema": {"name": "layout", "schema": schema, "strict": True}}
+        try:
+            completion = self._client.chat.completions.create(
+                model=self.name, messages=messages, response_format=form if schema else openai.omit
+            )
+        except openai.BadRequestError:
+            if not schema:
+                raise
+            return self._complete(messages, None)  # some servers refuse schemas; the instructions describe it too
+        choice = completion.choices[0]
+        if choice.message.refusal or choice.finish_reason == "content_filter":
+            raise PlanningError(f"refused: {choice.message.refusal or 'its content filter stopped the reply'}")
+        if choice.finish_reason == "length":
+            raise PlanningError("cut the reply off. Give its model a longer context")
+        return self._redacted(choice.message.content or "", most=None)
+
+    def _redacted(self, text: str, most: int | None = 300) -> str:
+        """Servers quote a wrong key back. One too short to be a secret could be part of any reply."""
+        text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        return " ".join(text.split())[:most] if most else text
+
+
+def _strip_headers(request: Any) -> None:
+    """Keep only what HTTP needs, whatever the environment told the SDK to add."""
+    for name in set(request.headers) - {"host", "authorization", "accept", "content-type", "content-length"}:
+        del request.headers[name]

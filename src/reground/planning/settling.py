@@ -1,0 +1,89 @@
+"""From a draft to boxes that are valid and do what the draft says of them."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import product
+
+from reground.phrases import mentions, same_thing
+from reground.planning.repair import free_place, repair
+from reground.planning.replies import CANVAS, Draft, Fault
+from reground.planning.wording import stated_counts
+from reground.relations import Box, Relation, in_fractions
+from reground.values import quoted
+
+MOST_BOXES = 30  # what GLIGEN takes
+
+
+@dataclass
+class Boxes:
+    """Labelled boxes in fractions, and what was done to them."""
+
+    phrases: list[str] = field(default_factory=list)
+    boxes: list[Box] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
+
+    def add(self, phrase: str, box: Box) -> None:
+        self.phrases.append(phrase)
+        self.boxes.append(box)
+
+
+def counted(draft: Draft, prompt: str = "") -> Boxes:
+    """The draft's boxes, with as many of each object as the prompt, or else the draft, says that there are."""
+    for phrase, corners in draft.objects:
+        if len(corners) != 4:
+            raise Fault(f"The box of {quoted(phrase)} has {len(corners)} coordinates. It needs x0, y0, x1 and y1.")
+    if draft.objects and all(max(corners) <= 1 for _, corners in draft.objects):
+        raise Fault(f"The coordinates must be pixels from 0 to {CANVAS}, not fractions.")
+    drawn = Counter(phrase for phrase, _ in draft.objects)
+    wanted = {phrase: max(0, count) for phrase, count in (dict(drawn) | draft.counts).items()}
+    wanted |= stated_counts(prompt, list(wanted))
+    if sum(wanted.values()) > MOST_BOXES:
+        raise Fault(f"The layout has {sum(wanted.values())} objects, and at most {MOST_BOXES} fit. Leave some out.")
+
+    layout = Boxes()
+    for phrase, (x0, y0, x1, y1) in draft.objects:
+        if layout.phrases.count(phrase) < wanted[phrase]:
+            layout.add(phrase, in_fractions((x0, y0, x1, y1), (CANVAS, CANVAS)))
+    for phrase, count in wanted.items():
+        if count and not drawn[phrase]:
+            raise Fault(f"{quoted(phrase)} has no box.")
+        for _ in range(count - drawn[phrase]):
+            layout.add(phrase, free_place(layout.boxes[layout.phrases.index(phrase)], layout.boxes))
+        if count != drawn[phrase]:
+            layout.repairs.append(
+                f"{quoted(phrase)} had {drawn[phrase]} boxes for a count of {count}, and now has {count}."
+            )
+    return layout
+
+
+def placed(layout: Boxes, draft: Draft, fixed: Collection[int] = ()) -> Boxes:
+    """The layout on the canvas, with the draft's relations true between every pair of the objects that they name."""
+    relations, repairs = [], list(layout.repairs)
+    for subject, kind, other in dict.fromkeys(draft.relations):
+        subjects, others = (_named(name, layout.phrases) for name in (subject, other))
+        if subjects and others and set(subjects).isdisjoint(others):
+            pairs = [(a, b) for a, b in product(subjects, others) if a not in fixed or b not in fixed]
+            relations += [Relation(a, kind, b, by_centres=True) for a, b in pairs]
+        else:
+            repairs.append(f"Ignored {quoted(f'{subject} {kind} {other}')}, which does not name two of the objects.")
+    boxes = repair(layout.boxes, relations, fixed)
+    if boxes is None:
+        stated = "; ".join(" ".join(relation) for relation in dict.fromkeys(draft.relations))
+        raise Fault(f"These relations cannot all hold: {stated}.")
+    for index, (before, after) in enumerate(zip(layout.boxes, boxes, strict=True)):
+        if before != after:
+            false = (r for r in relations if index in (r.subject, r.other) and not r.holds(layout.boxes))
+            reasons = dict.fromkeys(f"{layout.phrases[r.subject]} is {r.kind} {layout.phrases[r.other]}" for r in false)
+            reason = f"so that {' and '.join(reasons)}" if reasons else "to fit the canvas"
+            repairs.append(f"Moved {quoted(layout.phrases[index])} from {_shown(before)} to {_shown(after)} {reason}.")
+    return Boxes(layout.phrases, boxes, repairs)
+
+
+def _named(name: str, phrases: list[str]) -> list[int]:
+    exact = [index for index, phrase in enumerate(phrases) if same_thing(phrase, name)]
+    return exact or [index for index, phrase in enumerate(phrases) if mentions(phrase, name)]
+
+
+def _shown(box: Box) -> str:
+    return f"({', '.join(f'{corner:.2f}' for corner in box)})"
