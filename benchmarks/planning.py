@@ -1,7 +1,6 @@
 """Repair on recorded layouts, and a language model end to end, on the HRS benchmark."""
 
 import argparse
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -72,23 +71,22 @@ def first_reply(replies: tuple[str, ...]) -> Written:
 
 
 def end_to_end(data: Path, planner: Planner, count: int) -> None:
-    print("| Task | Prompts | Format | Valid | Correct | With repair: format | Valid | Correct | Seconds a prompt |")
+    print("| Task | Prompts | Format | Valid | Correct | With repair: format | Valid | Correct |")
     for task in TASKS:
         benchmark = load_benchmark(f"hrs-{task}", data)
         benchmark = replace(
             benchmark, cases=[benchmark.cases[at * len(benchmark.cases) // count] for at in range(count)]
         )
-        raw, settled, started = {}, {}, time.perf_counter()
+        raw, settled = {}, {}
         for prompt in dict.fromkeys(case.scene.prompt for case in benchmark.cases):
             try:
                 plan = planner.plan(prompt)
                 raw[prompt], settled[prompt] = [first_reply(plan.replies)], [as_written(plan.scene)]
             except NoLayoutError as error:
                 raw[prompt], settled[prompt] = [first_reply(error.replies)], [[("", ())]]
-        seconds = (time.perf_counter() - started) / len(raw)
         scores = [score_layouts(benchmark, Layouts(own)) for own in (raw, settled)]
         cells = [f"{own[name]:.0f}" for own in scores for name in ("format", "validity", "accuracy")]
-        print(f"| {task} | {len(raw)} | {' | '.join(cells)} | {seconds:.1f} |", flush=True)
+        print(f"| {task} | {len(raw)} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

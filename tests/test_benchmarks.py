@@ -115,9 +115,14 @@ def test_hrs_colour_is_judged_by_label_in_layouts_and_by_hue_in_images(tmp_path)
         image=Image.new("RGB", (4, 4), "blue"), detections=found, masks=lambda: np.ones((2, 4, 4), bool)
     )
     assert score(benchmark, [benchmark.score_image(benchmark.cases[0], evidence)]) == {"accuracy": 50}
-    assert [
-        colour_name(np.array(hues)) for hues in ([0, 0], [0, 20], [30], [60], [5, 175], [150])
-    ] == ["red", "orange", "yellow", "green", "blue", "red"]
+    assert [colour_name(np.array(hues)) for hues in ([0, 0], [0, 20], [30], [60], [5, 175], [150])] == [
+        "red",
+        "orange",
+        "yellow",
+        "green",
+        "blue",
+        "red",
+    ]
 
 
 def test_drawbench(tmp_path):

@@ -61,6 +61,11 @@ def test_a_bad_file_is_named(tmp_path, name, data, message):
     assert name in str(refusal.value)
 
 
+def test_old_mac_line_ends_and_pasted_spaces_read_like_clean_ones(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes('{"prompt": "a\xa0cat "}\r{"prompt": "a  cat"}'.encode())
+    assert [scene.prompt for scene in read_scenes(tmp_path / "a.jsonl")] == ["a cat"] * 2
+
+
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     def fail():
         with atomic_write(tmp_path / "a", overwrite=True) as file:

@@ -11,6 +11,7 @@ from test_parity import peer_latents
 from reground import ModelError, Pipeline, Region, Scene, Settings
 from reground.methods import LayoutGuidance, Refocus, Step
 from reground.models.attention import Probe, Tap
+from reground.models.devices import choose_dtype
 from reground.models.grounding import is_grounding_weight
 from reground.models.unet import UNet
 from reground.sampling.denoiser import Denoiser
@@ -58,8 +59,13 @@ def test_one_step_matches_diffusers(folder):
 @pytest.mark.slow
 def test_one_guided_step_in_bfloat16_has_finite_gradients(folder):
     pipeline = Pipeline.from_pretrained(folder, dtype="bfloat16")
-    job = pipeline.prepare(PETS, Settings(methods=["refocus:iterations=1"]))
-    noise, step = torch.randn(1, 4, 64, 64, device=pipeline.model.device), Step(0, 50, 981.0, 0.006, gate=1)
+    # A CPU that only emulates bfloat16 would take too long over 512 x 512.
+    side = 128 if choose_dtype(None, pipeline.model.device) == torch.float32 else 512
+    job = pipeline.prepare(PETS, Settings(methods=["refocus:iterations=1"], width=side, height=side))
+    noise, step = (
+        torch.randn(1, 4, side // 8, side // 8, device=pipeline.model.device),
+        Step(0, 50, 981.0, 0.006, gate=1),
+    )
     with torch.no_grad():
         denoiser = Denoiser(pipeline.model, [job])
         moved = Guidance(job.methods[0], denoiser)(noise, step)

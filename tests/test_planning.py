@@ -1,5 +1,6 @@
 """The planner, with scripted replies, a stand-in server on loopback, and a real small model."""
 
+import itertools
 import json
 import shutil
 import socket
@@ -13,6 +14,7 @@ from support import DATA
 from reground import Planner, PlanningError, Region, Scene, read_scenes
 from reground.evaluation.benchmarks import load_benchmark
 from reground.formats.png import read_record
+from reground.relations import iou
 
 KEY = "sk-stand-in-0123456789"
 BALLOON, HOUSE = (51, 51, 154, 205), (102, 307, 358, 486)
@@ -42,7 +44,7 @@ class Scripted:
 
 def test_counts_positions_and_the_canvas_are_repaired_and_reported():
     chat = Scripted(
-        reply(("cat", "left of", "dog"), counts={"dog": 1}, cat=[(400, 0, 600, 100)], dog=[(200, 300, 300, 400)] * 2)
+        reply(("cat", "left of", "dog"), counts={"dog": 1}, cat=[(400, 0, 600, 100)], dog=[(200, 300, 300, 400), HOUSE])
     )
     plan = Planner(chat).plan("three cats left of a dog, without any birds")
     assert (plan.scene.prompt, plan.scene.negative_prompt, chat.questions) == (
@@ -56,6 +58,12 @@ def test_counts_positions_and_the_canvas_are_repaired_and_reported():
     assert all(cat[0] + cat[2] < dog[0] + dog[2] for cat in boxes["cat"])
     for words in ("count of 3", "count of 1", "so that cat is left of dog"):
         assert words in " ".join(plan.repairs)
+
+
+def test_added_boxes_hide_none_of_their_kind():
+    boxes = Planner(Scripted(reply(cat=[(100, 100, 400, 400)] * 2))).plan("three cats").scene.boxes
+    assert len(boxes) == 3
+    assert all(iou(a, b) < 0.1 for a, b in itertools.combinations(boxes, 2))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +114,16 @@ def test_an_edit_removes_the_right_one_and_keeps_a_canvas():
     assert after == before.replace(prompt="a cat on a rug", regions=cats[1:])
 
 
-def test_an_edit_that_names_nothing_may_change_everything():
+def test_an_edit_tells_regions_with_the_same_noun_apart():
+    cars = SKY.replace(regions=[Region(phrase=f"{colour} car", box=(0.1, 0.1, 0.3, 0.3)) for colour in ("red", "blue")])
+    both_moved = reply(red_car=[HOUSE], blue_car=[HOUSE])
+    assert Planner(Scripted(both_moved)).edit(cars, "move the red car down").scene.regions[1] == cars.regions[1]
+    assert Planner(Scripted()).edit(cars, "without the red car").scene.regions == cars.regions[1:]
+    with pytest.raises(PlanningError, match="Nothing has changed"):
+        Planner(Scripted(*[both_moved] * 3)).edit(cars, "add a sun")
+
+
+def test_an_edit_about_all_of_it_may_change_everything():
     chat = Scripted(reply(balloon=[BALLOON], house=[HOUSE]), reply(balloon=[(0, 0, 64, 64)], house=[(0, 448, 64, 512)]))
     assert Planner(chat).edit(SKY, "make it all smaller").scene.boxes == [(0, 0, 0.125, 0.125), (0, 0.875, 0.125, 1)]
     assert "Nothing has changed" in chat.questions[1]

@@ -7,7 +7,8 @@ from PIL import Image
 
 from reground.errors import InputError, blaming
 from reground.formats.drawing import contact_sheet, draw_regions
-from reground.pipeline import Pipeline, Progress
+from reground.pipeline import Pipeline
+from reground.rendering import Progress
 from reground.result import Result
 from reground.sampling.job import Job
 from reground.scene import Region, Scene

@@ -61,8 +61,10 @@ def complete(prompt: str, phrases: Sequence[str]) -> tuple[str, list[str]]:
     return prompt, appended
 
 
-def mentions(text: str, phrase: str) -> bool:
-    return bool(locate(text, [phrase])[phrase])
+def is_a(phrase: str, kind: str) -> bool:
+    """A "big red car on a road" is a "red car" and a "car", but neither a "blue car" nor a "road"."""
+    words = head(phrase).split()
+    return same_thing(phrase, kind) or any(same_thing(" ".join(words[start:]), kind) for start in range(len(words)))
 
 
 def same_thing(a: str, b: str) -> bool:

@@ -1,34 +1,26 @@
 """Scenes in, results out."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, cast
 
 import torch
-from torch import Tensor
 
 from reground.errors import InputError, blaming
 from reground.models.loading import load_model
 from reground.models.model import Model
 from reground.preparation import prepare
+from reground.rendering import Progress, Renderer
 from reground.result import Result
-from reground.sampling.attention_record import AttentionRecord
 from reground.sampling.batching import batches
 from reground.sampling.job import Job
-from reground.sampling.loop import Watcher, sample
-from reground.sampling.retry import retry
 from reground.scene import Scene
 from reground.settings import Settings, random_seed
 from reground.source import DEFAULT_MODEL, DTypeName, ModelSource, canonical_name
-from reground.values import quoted
 from reground.verification.detection import Detector
 from reground.verification.loading import load_detector
-from reground.verification.report import verify
-
-# Told, after each step of a batch, how many images it has advanced by one step.
-Progress = Callable[[int], object]
 
 
 @dataclass(frozen=True)
@@ -109,62 +101,10 @@ class Pipeline:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"The batch size is {batch_size}. Use 1 or more.")
         for batch in batches(self.model, jobs, batch_size):
-            yield from self._best_attempts(batch, attention, progress)
+            detector = self.detector if batch[0].settings.verify else None
+            yield from Renderer(self.model, detector, attention).best_attempts(batch, progress)
 
     @cached_property
     def detector(self) -> Detector:
         """Loaded on first use."""
         return load_detector(self.model.source.detector or self.model.defaults.detector, self.model.device)
-
-    def _best_attempts(self, jobs: Sequence[Job], attention: bool, progress: Progress | None) -> list[Result]:
-        """Images with a missing region are drawn again, in a batch of their own, around the regions that were found."""
-        best = self._attempt(jobs, attention, progress)
-        made = [1] * len(jobs)
-        for number in range(1, jobs[0].settings.attempts):
-            failed = {
-                row: result.verification
-                for row, (result, _) in enumerate(best)
-                if result.verification and result.verification.passed is False
-            }
-            if not failed:
-                break
-            retries = [retry(jobs[row], number, best[row][1], report) for row, report in failed.items()]
-            for row, attempt in zip(failed, self._attempt(retries, attention, None), strict=True):
-                best[row], made[row] = max(best[row], attempt, key=lambda own: _merit(own[0])), number + 1
-        return [
-            replace(
-                result, seed=job.seed, verification=result.verification and replace(result.verification, attempts=count)
-            )
-            for job, (result, _), count in zip(jobs, best, made, strict=True)
-        ]
-
-    @torch.no_grad()
-    def _attempt(self, jobs: Sequence[Job], attention: bool, progress: Progress | None) -> list[tuple[Result, Tensor]]:
-        """Each job's result and latent."""
-        detector = self.detector if jobs[0].settings.verify else None  # before sampling, in case it cannot be loaded
-        record = AttentionRecord()
-        watchers: list[Watcher] = [record] if attention else []
-        if progress:
-            watchers.append(lambda _denoiser, latents, _step: progress(len(latents)))
-        latents = sample(self.model, jobs, watchers)
-        images = self.model.vae.decode(latents)
-        flags = self.model.safety_check(images) if self.model.safety_check else [False] * len(jobs)
-        results = []
-        for row, (job, image, flagged) in enumerate(zip(jobs, images, flags, strict=True)):
-            maps, warnings = record.by_phrase(row, job) if attention else {}, list(job.warnings)
-            if attention:
-                phrases = dict.fromkeys(region.phrase for region in job.scene.regions if region.phrase not in maps)
-                warnings += [f"The prompt lacks {quoted(phrase)}, so it has no attention map." for phrase in phrases]
-            if flagged:
-                warnings.append("The model's safety checker flagged this image.")
-            report = verify(image, job.scene, detector) if detector else None
-            results.append(
-                Result(
-                    image, job.scene, job.settings, job.seed, self.model.source, tuple(warnings), flagged, report, maps
-                )
-            )
-        return list(zip(results, latents, strict=True))
-
-
-def _merit(result: Result) -> tuple[bool, tuple[float, ...]]:
-    return not result.flagged, result.verification.merit if result.verification else ()

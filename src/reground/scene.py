@@ -17,8 +17,11 @@ MOST_CHARACTERS = 10_000
 MOST_REGIONS = 1000
 CORNERS = ("x0", "y0", "x1", "y1")
 
+# Tokenizers read any run of white space as one space, so texts that differ only in that are equal.
 Text = Annotated[
-    str, Field(max_length=MOST_CHARACTERS), AfterValidator(lambda text: unicodedata.normalize("NFC", text).strip())
+    str,
+    Field(max_length=MOST_CHARACTERS),
+    AfterValidator(lambda text: " ".join(unicodedata.normalize("NFC", text).split())),
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 

@@ -1,6 +1,7 @@
 """The `reground` command. Nothing here imports PyTorch until the input has been checked."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from reground.cli import compare, evaluate, generate, plan
 from reground.errors import InputError, ModelError, ReGroundError
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="reground", description="Make images that obey a prompt and labelled boxes.")
     parser.add_argument("--version", action="version", version=f"reground {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
@@ -17,7 +18,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # scenes and prompts are piped into files
+    options = build_parser().parse_args(arguments)
     try:
         return options.run(options)
     except (ReGroundError, OSError) as error:

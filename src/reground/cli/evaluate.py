@@ -124,7 +124,7 @@ def images(options: Namespace) -> None:
 
 def prompts(options: Namespace) -> None:
     """Print a benchmark's prompts, for reground plan --prompts."""
-    print("\n".join(dict.fromkeys(" ".join(case.scene.prompt.split()) for case in _benchmark(options).cases)))
+    print("\n".join(dict.fromkeys(case.scene.prompt for case in _benchmark(options).cases)))
 
 
 def captions(options: Namespace) -> None:

@@ -16,7 +16,8 @@ from reground.evaluation.report import write_report
 from reground.evaluation.scoring import Mark, Scorer
 from reground.evaluation.summary import summarize_variants
 from reground.formats.files import read_json, write_json
-from reground.pipeline import Pipeline, Progress
+from reground.pipeline import Pipeline
+from reground.rendering import Progress
 from reground.sampling.batching import batches
 from reground.sampling.job import Job
 from reground.settings import Settings
@@ -160,4 +161,5 @@ def _read_mark(path: Path) -> Mark:
         raise InputError(
             f"{path.with_suffix('.png')} is missing. Delete {path.name} beside it, and it will be made again."
         )
-    return Mark(**fields | {"detections": [Detection(**found) for found in fields["detections"]]})
+    fields["detections"] = [Detection(**found) for found in fields["detections"]]
+    return Mark(**fields)

@@ -42,7 +42,7 @@ def read_layouts(path: Path) -> Layouts:
         if isinstance(content, dict):
             return Layouts(
                 {
-                    prompt.strip(): [_written(zip(own["labels"], own["boxes"], strict=True), 1)]
+                    Scene(prompt=prompt).prompt: [_written(zip(own["labels"], own["boxes"], strict=True), 1)]
                     for prompt, own in content.items()
                 }
             )

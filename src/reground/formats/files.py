@@ -1,5 +1,6 @@
 """Reading JSON with clear errors, and writing files whole or not at all."""
 
+import io
 import json
 import os
 import secrets
@@ -25,7 +26,7 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 

@@ -96,4 +96,4 @@ def _parameters(record: Record) -> str:
     quoted = {key: json.dumps(value) if set(str(value)) & set(",:\n") else value for key, value in pairs.items()}
     lines = [scene.prompt, *([f"Negative prompt: {scene.negative_prompt}"] if scene.negative_prompt else [])]
     lines.append(", ".join(f"{key}: {value}" for key, value in quoted.items()))
-    return "\n".join(" ".join(line.split()) for line in lines)
+    return "\n".join(lines)

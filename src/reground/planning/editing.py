@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from reground.phrases import locate, mentions, same_thing
+from reground.phrases import locate, same_thing
 from reground.planning.replies import CANVAS, Draft, Fault, as_phrase
 from reground.planning.settling import MOST_BOXES, Boxes, counted, placed
 from reground.planning.wording import recount
@@ -13,50 +13,61 @@ from reground.relations import Box
 from reground.scene import Region, Scene
 from reground.values import quoted
 
+_EVERYTHING = re.compile(r"\b(all|everything|both|each|it|them|they|layout)\b", re.IGNORECASE)
+_ADDING = re.compile(r"\b(add|insert|replace)\b", re.IGNORECASE)
+
 
 def apply_edit(scene: Scene, change: str, draft: Draft) -> tuple[Scene, list[str]]:
     """The edited scene and the repairs. A region that `change` does not mention is the very same value."""
-    proposal, old_boxes = counted(draft), scene.boxes
+    proposal = counted(draft)
     successors = _successors(scene, proposal)
     additions = [index for index in range(len(proposal.boxes)) if index not in successors.values()]
-    named = {index for index, region in enumerate(scene.regions) if mentions(change, as_phrase(region.phrase))}
-    asked = [index for index in additions if mentions(change, proposal.phrases[index])]
-    # "Make everything smaller" names nothing and adds nothing, so it is about all of them.
-    editable = named if named or asked else set(range(len(scene.regions)))
+    editable, wanted = _scope(scene, change, {index: proposal.phrases[index] for index in additions})
 
-    layout, kept, origins = Boxes(repairs=proposal.repairs), dict[int, Region](), dict[int, Region]()
-    for index, region in enumerate(scene.regions):
-        box = proposal.boxes[successors[index]] if index in successors else None
-        unmoved = box is not None and math.dist(box, old_boxes[index]) <= 2 / CANVAS
-        if unmoved or index not in editable:
-            kept[len(layout.boxes)] = region
-            layout.add(region.phrase, old_boxes[index])
-            if not unmoved:
-                layout.repairs.append(f"Kept {quoted(region.phrase)} as it was, since the edit does not mention it.")
-        elif box:
-            origins[len(layout.boxes)] = region
-            layout.add(region.phrase, box)
+    layout, origins = Boxes(repairs=proposal.repairs), list[int]()
+    for index, (region, old) in enumerate(zip(scene.regions, scene.boxes, strict=True)):
+        new = proposal.boxes[successors[index]] if index in successors else None
+        if new is not None and math.dist(new, old) <= 2 / CANVAS:  # the model saw whole pixels
+            new = old
+        if new != old and index not in editable:
+            new = old
+            layout.repairs.append(f"Kept {quoted(region.phrase)} as it was, since the edit does not mention it.")
+        if new:
+            layout.add(region.phrase, new)
+            origins.append(index)
     for index in additions:
-        if index in asked or not (named or asked):
+        if index in wanted:
             layout.add(proposal.phrases[index], proposal.boxes[index])
         else:
             layout.repairs.append(f"Left out {quoted(proposal.phrases[index])}, which the edit does not ask for.")
     if len(layout.boxes) > max(MOST_BOXES, len(scene.regions)):
         raise Fault(f"The layout has {len(layout.boxes)} objects, and at most {MOST_BOXES} fit.")
 
-    fixed = {at for at, region in kept.items() if scene.regions.index(region) not in editable}
-    before, layout = layout.boxes, placed(layout, draft, fixed)
-    regions = []
-    for at, (phrase, box) in enumerate(zip(layout.phrases, layout.boxes, strict=True)):
-        if at in kept and box == before[at]:
-            regions.append(kept[at])
-            continue
-        if (kept | origins).get(at, Region(phrase=phrase, box=box)).mask:
-            layout.repairs.append(f"{quoted(phrase)} moved, so its mask gave way to a box.")
-        regions.append(Region(phrase=phrase, box=_on_canvas(box, scene)))
-    if regions == list(scene.regions) and draft.prompt in ("", scene.prompt):
+    layout = placed(layout, draft, fixed=[at for at, index in enumerate(origins) if index not in editable])
+    regions = [
+        Region(phrase=phrase, box=_on_canvas(box, scene))
+        for phrase, box in zip(layout.phrases, layout.boxes, strict=True)
+    ]
+    for at, index in enumerate(origins):
+        if layout.boxes[at] == scene.boxes[index]:
+            regions[at] = scene.regions[index]
+        elif scene.regions[index].mask:
+            layout.repairs.append(f"{quoted(layout.phrases[at])} moved, so its mask gave way to a box.")
+    edited = scene.replace(regions=regions, prompt=prompt_in_step(scene, regions, draft.prompt))
+    if edited.regions == scene.regions and edited.prompt == scene.prompt:
         raise Fault("Nothing has changed. Make the change.")
-    return scene.replace(regions=regions, prompt=prompt_in_step(scene, regions, draft.prompt)), layout.repairs
+    return edited, layout.repairs
+
+
+def _scope(scene: Scene, change: str, additions: dict[int, str]) -> tuple[set[int], set[int]]:
+    """The old regions that an edit may touch, and the additions that it asks for."""
+    phrases = [as_phrase(region.phrase) for region in scene.regions]
+    mentions = locate(change, [*phrases, *additions.values()])
+    named = {index for index, phrase in enumerate(phrases) if mentions[phrase]}
+    asked = {index for index, phrase in additions.items() if mentions[phrase]}
+    if _ADDING.search(change):
+        return named, asked or set(additions)  # "add a pet" does not name the dog
+    return (set(range(len(phrases))) if _EVERYTHING.search(change) and not named | asked else named), asked
 
 
 def prompt_in_step(scene: Scene, regions: Sequence[Region], proposed: str = "") -> str:

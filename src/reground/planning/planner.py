@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from reground.errors import InputError, NoLayoutError
-from reground.phrases import mentions
+from reground.phrases import is_a
 from reground.planning.chat import DEFAULT_LLM, TIMEOUT_SECONDS, Chat
 from reground.planning.editing import apply_edit, prompt_in_step
 from reground.planning.instructions import Message, caption_messages, edit_messages, plan_messages, schema
@@ -64,9 +64,7 @@ class Planner:
         """`scene` after a change given in words. Regions that it does not mention stay exactly as they are."""
         change, unwanted = split_negations(check_request(change))
         if unwanted:
-            regions = [
-                region for region in scene.regions if not any(mentions(region.phrase, thing) for thing in unwanted)
-            ]
+            regions = [region for region in scene.regions if not any(is_a(region.phrase, thing) for thing in unwanted)]
             negative = ", ".join(filter(None, [scene.negative_prompt, *unwanted]))
             scene = scene.replace(regions=regions, prompt=prompt_in_step(scene, regions), negative_prompt=negative)
         if change.lower().strip(".! ") in ("", "make it", "draw it", "but", "now", "please", "the same"):

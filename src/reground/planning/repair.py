@@ -39,14 +39,19 @@ def repair(boxes: Sequence[Box], relations: Sequence[Relation] = (), fixed: Coll
     return None
 
 
-def free_place(like: Box, others: Sequence[Box]) -> Box:
-    """A box of the size of `like`, where it covers least of the others, and otherwise nearest to `like`."""
-    x0, y0, x1, y1 = _upright(like)
-    width, height = x1 - x0, y1 - y0
-    places = [(x, y, x + width, y + height) for y in _spread(1 - height) for x in _spread(1 - width)]
-    return min(
-        places, key=lambda box: (round(sum(shared_area(box, other) for other in others), 4), math.dist(box, like))
-    )
+def free_place(twins: Sequence[Box], others: Sequence[Box]) -> Box:
+    """A place for one more of `twins`: where it covers least, and smaller if it would otherwise hide one of them."""
+    like, twins, others = _upright(twins[0]), list(map(_upright, twins)), list(map(_upright, others))
+    for scale in (1.0, 0.7, 0.5, 0.35):
+        width, height = scale * (like[2] - like[0]), scale * (like[3] - like[1])
+        places = [(x, y, x + width, y + height) for y in _spread(1 - height) for x in _spread(1 - width)]
+        if clear := [box for box in places if _covered(box, twins) <= 0.1 * area(box)]:
+            break
+    return min(clear or places, key=lambda box: (_covered(box, others), math.dist(box, like)))
+
+
+def _covered(box: Box, others: Sequence[Box]) -> float:
+    return round(sum(shared_area(box, other) for other in others), 4)
 
 
 def _spread(room: float) -> list[float]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import product
 
-from reground.phrases import mentions, same_thing
+from reground.phrases import is_a, same_thing
 from reground.planning.repair import free_place, repair
 from reground.planning.replies import CANVAS, Draft, Fault
 from reground.planning.wording import stated_counts
@@ -35,25 +35,25 @@ def counted(draft: Draft, prompt: str = "") -> Boxes:
             raise Fault(f"The box of {quoted(phrase)} has {len(corners)} coordinates. It needs x0, y0, x1 and y1.")
     if draft.objects and all(max(corners) <= 1 for _, corners in draft.objects):
         raise Fault(f"The coordinates must be pixels from 0 to {CANVAS}, not fractions.")
-    drawn = Counter(phrase for phrase, _ in draft.objects)
-    wanted = {phrase: max(0, count) for phrase, count in (dict(drawn) | draft.counts).items()}
+    distinct = dict.fromkeys(draft.objects)  # the same box twice would show one object
+    listed, drawn = (Counter(phrase for phrase, _ in objects) for objects in (draft.objects, distinct))
+    wanted = {phrase: max(0, count) for phrase, count in (dict(listed) | draft.counts).items()}
     wanted |= stated_counts(prompt, list(wanted))
     if sum(wanted.values()) > MOST_BOXES:
         raise Fault(f"The layout has {sum(wanted.values())} objects, and at most {MOST_BOXES} fit. Leave some out.")
 
     layout = Boxes()
-    for phrase, (x0, y0, x1, y1) in draft.objects:
+    for phrase, (x0, y0, x1, y1) in distinct:
         if layout.phrases.count(phrase) < wanted[phrase]:
             layout.add(phrase, in_fractions((x0, y0, x1, y1), (CANVAS, CANVAS)))
     for phrase, count in wanted.items():
         if count and not drawn[phrase]:
             raise Fault(f"{quoted(phrase)} has no box.")
         for _ in range(count - drawn[phrase]):
-            layout.add(phrase, free_place(layout.boxes[layout.phrases.index(phrase)], layout.boxes))
+            twins = [box for name, box in zip(layout.phrases, layout.boxes, strict=True) if name == phrase]
+            layout.add(phrase, free_place(twins, layout.boxes))
         if count != drawn[phrase]:
-            layout.repairs.append(
-                f"{quoted(phrase)} had {drawn[phrase]} boxes for a count of {count}, and now has {count}."
-            )
+            layout.repairs.append(f"The boxes of {quoted(phrase)} went from {drawn[phrase]} to its count of {count}.")
     return layout
 
 
@@ -75,14 +75,14 @@ def placed(layout: Boxes, draft: Draft, fixed: Collection[int] = ()) -> Boxes:
         if before != after:
             false = (r for r in relations if index in (r.subject, r.other) and not r.holds(layout.boxes))
             reasons = dict.fromkeys(f"{layout.phrases[r.subject]} is {r.kind} {layout.phrases[r.other]}" for r in false)
-            reason = f"so that {' and '.join(reasons)}" if reasons else "to fit the canvas"
+            reason = f"so that {' and '.join(reasons)}" if reasons else "to make it a box on the canvas"
             repairs.append(f"Moved {quoted(layout.phrases[index])} from {_shown(before)} to {_shown(after)} {reason}.")
     return Boxes(layout.phrases, boxes, repairs)
 
 
 def _named(name: str, phrases: list[str]) -> list[int]:
     exact = [index for index, phrase in enumerate(phrases) if same_thing(phrase, name)]
-    return exact or [index for index, phrase in enumerate(phrases) if mentions(phrase, name)]
+    return exact or [index for index, phrase in enumerate(phrases) if is_a(phrase, name) or is_a(name, phrase)]
 
 
 def _shown(box: Box) -> str:

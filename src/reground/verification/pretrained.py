@@ -16,7 +16,7 @@ from transformers import (
 
 from reground.errors import ModelError
 from reground.models.weights import load_pretrained, load_processor
-from reground.phrases import head, same_thing
+from reground.phrases import is_a
 from reground.relations import iou
 from reground.verification.detection import Detection
 
@@ -56,13 +56,10 @@ class FixedDetector:
         self._labels: dict[int, str] = {index: label.lower() for index, label in self._model.config.id2label.items()}
 
     def labels_for(self, phrase: str) -> frozenset[str]:
-        words = head(phrase).split()
-        # The longest ending first, so that a hot dog is no dog.
-        for ending in (" ".join(words[start:]) for start in range(len(words))):
-            for label in self._labels.values():
-                if label != "n/a" and any(same_thing(ending, name) for name in (label, *_SYNONYMS.get(label, ()))):
-                    return frozenset([label])
-        return frozenset()
+        names = ((name, label) for label in self._labels.values() for name in (label, *_SYNONYMS.get(label, ())))
+        fitting = [label for name, label in names if label != "n/a" and is_a(phrase, name)]
+        # The longest, so that a hot dog is no dog.
+        return frozenset(sorted(fitting, key=len)[-1:])
 
     @torch.no_grad()
     def __call__(self, image: Image.Image, phrases: Sequence[str] = ()) -> list[Detection]:

@@ -1,6 +1,7 @@
 """HRS-Bench (Bakr et al., 2023), scored as the Attention Refocusing paper's code scores it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -159,10 +160,11 @@ def _objects(row: Row) -> tuple[str, ...]:
 
 
 def _count(row: Row, column: str) -> int:
-    whole, _, decimals = row[column].replace(",", ".").partition(".")
-    if not whole.isdecimal() or decimals.strip("0"):
-        raise InputError(f"{column} is {quoted(row[column])}. Give a whole number.")
-    return int(whole)
+    with suppress(ValueError):
+        number = float(row[column].replace(",", "."))
+        if number >= 0 and number.is_integer():
+            return int(number)
+    raise InputError(f"{column} is {quoted(row[column])}. Give a whole number.")
 
 
 def _spatial(row: Row) -> tuple[tuple[str, ...], list[Requirement]]:

@@ -1,0 +1,239 @@
+"""ReGround beside diffusers' GLIGEN pipeline. The two sides take turns, and each row is a ratio of medians."""
+
+import argparse
+import multiprocessing
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, StableDiffusionGLIGENPipeline
+from full_size import save_checkpoint
+from PIL import Image
+from placement import pictures
+
+from reground import Pipeline, Region, Scene, Settings
+from reground.evaluation.meter import Meter
+from reground.methods import Step
+from reground.models.attention import Probe, Tap
+from reground.models.devices import choose_device, choose_dtype
+from reground.models.hub import BUNDLED_FOLDER
+from reground.sampling.denoiser import Denoiser
+from reground.sampling.guidance import Guidance
+from reground.sampling.loop import sample
+from reground.shapes.world import scene_of
+
+Options = argparse.Namespace
+# The most by which two sides' images may differ on average, in grey levels
+TOLERANCES = {torch.float32: 0.5, torch.float16: 3.0, torch.bfloat16: 6.0}
+
+
+def scene(options: Options) -> Scene:
+    boxes = [(0.01 * index, 0.02 * index, 0.5 + 0.01 * index, 0.4 + 0.02 * index) for index in range(options.boxes)]
+    return Scene(
+        prompt="a cat and a dog",
+        regions=[Region(phrase=("cat", "dog")[at % 2], box=box) for at, box in enumerate(boxes)],
+    )
+
+
+def load_peer(folder: Path, device: torch.device, dtype: torch.dtype | None = None) -> StableDiffusionGLIGENPipeline:
+    dtype = dtype or (torch.float32 if device.type == "cpu" else torch.float16)
+    peer = StableDiffusionGLIGENPipeline.from_pretrained(folder, dtype=dtype, safety_checker=None).to(device)
+    peer.scheduler = DDIMScheduler.from_config(peer.scheduler.config, clip_sample=False, timestep_spacing="trailing")
+    peer.set_progress_bar_config(disable=True)
+    return peer
+
+
+def load_ours(options: Options, dtype: torch.dtype | None = None) -> Pipeline:
+    pipeline = Pipeline.from_pretrained(options.checkpoint, device=options.device, dtype=dtype)
+    pipeline.model.schedule["timestep_spacing"] = "trailing"  # so that even one step starts from pure noise
+    return pipeline
+
+
+def call_peer(
+    peer: StableDiffusionGLIGENPipeline, scene: Scene, settings: Settings, batch: int = 1, **rest: object
+) -> object:
+    shape = (4, settings.height // 8, settings.width // 8)
+    noise = [torch.randn(shape, generator=torch.Generator().manual_seed(settings.seed + row)) for row in range(batch)]
+    return peer(
+        [scene.prompt] * batch,
+        gligen_phrases=[region.phrase for region in scene.regions],
+        gligen_boxes=scene.boxes,
+        gligen_scheduled_sampling_beta=1,
+        num_inference_steps=settings.steps,
+        guidance_scale=settings.cfg,
+        width=settings.width,
+        height=settings.height,
+        latents=torch.stack(noise).to(peer.unet.dtype),
+        **rest,
+    ).images
+
+
+def plain_settings(options: Options, **changes: object) -> Settings:
+    settings = Settings(wiring="sequential", sampler="ddim", steps=options.steps, seed=0)
+    return settings.replace(width=options.size[0], height=options.size[1], **changes)
+
+
+def race(
+    label: str, options: Options, theirs: Callable[[], object], ours: Callable[[], object]
+) -> tuple[object, object]:
+    """Print a row, and return what each side made."""
+    seconds, made = ([], []), [None, None]
+    for _ in range(1 + options.repeats):
+        for side, run in enumerate((theirs, ours)):
+            started, made[side] = time.perf_counter(), run()
+            if options.device.type == "cuda":
+                torch.cuda.synchronize()
+            seconds[side].append(time.perf_counter() - started)
+    peer, own = (statistics.median(times[1:]) for times in seconds)
+    print(
+        f"| {label} | {peer:.2f} s | {own:.2f} s | {peer / own:.2f}x | {seconds[0][0]:.1f} s, {seconds[1][0]:.1f} s |",
+        flush=True,
+    )
+    return made[0], made[1]
+
+
+def check_same(theirs: list[Image.Image], ours: list[Image.Image], dtype: torch.dtype) -> None:
+    gap = np.abs(np.array(theirs, dtype=float) - np.array(ours, dtype=float)).mean()
+    print(f"|   images differ by {gap:.3f} grey levels on average; {TOLERANCES[dtype]} is allowed | | | | |")
+    if gap > TOLERANCES[dtype]:
+        sys.exit("The two sides made different images.")
+
+
+def same(options: Options, dtype: torch.dtype | None = None) -> None:
+    peer, pipeline = load_peer(options.checkpoint, options.device, dtype), load_ours(options, dtype)
+    settings, model = plain_settings(options), pipeline.model
+    jobs = [pipeline.prepare(scene(options), settings, row) for row in range(options.batch)]
+    latents = race(
+        f"{settings.steps} steps, {peer.unet.dtype} against {model.dtype}",
+        options,
+        lambda: call_peer(peer, scene(options), settings, options.batch, output_type="latent"),
+        lambda: sample(model, jobs),
+    )
+    check_same(*(model.vae.decode(own) for own in latents), model.dtype)
+
+
+def half(options: Options) -> None:
+    if choose_dtype(None, options.device) == torch.float32:
+        print("| Both in bfloat16 | | | not run: this CPU only emulates it | |")
+    else:
+        same(options, torch.bfloat16)
+
+
+def fast(options: Options) -> None:
+    pipeline = load_ours(options)
+    peer, settings = (
+        load_peer(options.checkpoint, options.device, pipeline.model.dtype),
+        plain_settings(options, steps=20),
+    )
+    peer.scheduler = DPMSolverMultistepScheduler.from_config(peer.scheduler.config)
+    race(
+        f"`--preset fast`, whole image, both in {pipeline.model.dtype}",
+        options,
+        lambda: call_peer(peer, scene(options), settings),
+        lambda: pipeline(scene(options), settings, preset="fast", sampler=None),
+    )
+
+
+class PlainDenoiser(Denoiser):
+    """Guidance as the papers' code does it: the whole U-Net runs, and every attention map is built."""
+
+    def _run(self, latents: torch.Tensor, step: Step, rows: list[int], probe: Probe, deep: None = None) -> torch.Tensor:
+        probe.taps = {
+            Tap(layer.name, kind) for layer in self.model.unet.layers for kind in ("self", "grounding", "cross")
+        }
+        probe.stop_early = False
+        return super()._run(latents, step, rows, probe)
+
+
+@torch.no_grad()
+def update(pipeline: Pipeline, options: Options, kind: type[Denoiser]) -> torch.Tensor:
+    job = pipeline.prepare(scene(options), plain_settings(options, methods=["refocus:iterations=1"]))
+    noise = torch.randn(1, 4, job.size[1] // 8, job.size[0] // 8, generator=torch.Generator().manual_seed(0))
+    return Guidance(job.methods[0], kind(pipeline.model, [job]))(noise.to(options.device), Step(0, 50, 981.0, gate=1))
+
+
+def refocus(options: Options) -> None:
+    pipeline = load_ours(options)
+    race(
+        "A refocusing update, against a plain version",
+        options,
+        lambda: update(pipeline, options, PlainDenoiser),
+        lambda: update(pipeline, options, Denoiser),
+    )
+
+
+def shapes(options: Options) -> None:
+    pipeline = Pipeline.from_pretrained("shapes", device=options.device)
+    peer = load_peer(BUNDLED_FOLDER, options.device, torch.float32)
+    scenes = [scene_of(picture) for picture in pictures("speed", options.layouts, range(1, 7))]
+    settings = Settings(wiring="sequential", steps=20, cfg=3, width=128, height=128)
+    made = race(
+        f"{len(scenes)} layouts on `shapes`",
+        options,
+        lambda: [call_peer(peer, own, settings.replace(seed=seed))[0] for seed, own in enumerate(scenes)],
+        lambda: [result.image for result in pipeline.stream(scenes, settings, seed=0)],
+    )
+    check_same(*made, torch.float32)
+
+
+def peak_bytes(options: Options, work: str) -> int:
+    with Meter(options.device) as meter:
+        if work == "diffusers":
+            call_peer(load_peer(options.checkpoint, options.device), scene(options), plain_settings(options, steps=1))
+        elif work == "image":
+            load_ours(options)(scene(options), plain_settings(options, steps=1))
+        else:
+            update(load_ours(options), options, PlainDenoiser if work == "plain update" else Denoiser)
+    return meter.peak_bytes
+
+
+def memory(options: Options) -> None:
+    for label, works in {"an image": ("diffusers", "image"), "a refocusing update": ("plain update", "update")}.items():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+            peer, own = (peak / 1e9 for peak in fresh.map(peak_bytes, [options] * 2, works))
+        print(
+            f"| Peak memory for {label}, loading included | {peer:.1f} GB | {own:.1f} GB | {own / peer:.2f} of it | |",
+            flush=True,
+        )
+
+
+def start(options: Options) -> None:
+    for label, arguments in {"`--help`": "--help", "Refusing a bad box": "generate cat --box cat 0 0 9 9"}.items():
+        seconds = []
+        for _ in range(5):
+            started = time.perf_counter()
+            subprocess.run([sys.executable, "-m", "reground", *arguments.split()], capture_output=True, check=False)
+            seconds.append(time.perf_counter() - started)
+        print(f"| {label} | | {statistics.median(seconds):.2f} s | | |")
+
+
+ROWS = {row.__name__: row for row in (same, half, fast, refocus, shapes, memory, start)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument(
+        "--checkpoint", type=Path, default=Path("build/full-size"), help="5 GB, written if it is not there"
+    )
+    parser.add_argument("--device", type=choose_device, default=choose_device(None))
+    parser.add_argument("--size", type=int, nargs=2, default=(512, 512), metavar=("W", "H"))
+    for name, default in {"steps": 2, "repeats": 3, "boxes": 2, "batch": 1, "layouts": 256}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = parser.parse_args()
+    if set(options.rows) - {"shapes", "start"}:
+        save_checkpoint(options.checkpoint)
+    hardware = (
+        torch.cuda.get_device_name() if options.device.type == "cuda" else platform.processor() or platform.machine()
+    )
+    threads = f"{torch.get_num_threads()} {torch.backends.cpu.get_cpu_capability()} threads"
+    print(f"{hardware}, {threads}, torch {torch.__version__}\n")
+    print("| Work | Peer | ReGround | Ratio | First runs |\n| --- | --- | --- | --- | --- |")
+    for name in options.rows:
+        ROWS[name](options)
