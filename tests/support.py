@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from reground import Region, Scene, Settings
+from reground import Pipeline, Region, Scene, Settings
 from reground.sampling.loop import sample
 
 ROOT = Path(__file__).parent.parent
@@ -29,6 +29,18 @@ FIGURES = Scene(
         Region(phrase="blue square", box=(0.55, 0.5, 0.95, 0.9)),
     ],
 )
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def load(model, **options):
+    return Pipeline.from_pretrained(model, **{"device": "cpu", "dtype": "float32"} | options)
 
 
 def latents(pipeline, *scenes, **settings):

@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 import torch
 from PIL import Image
-from support import DATA, FIGURES, KITE, PETS, gap, latents
+from support import DATA, FIGURES, KITE, PETS, gap, latents, load
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -80,6 +80,22 @@ def test_nothing_is_left_on_the_cpu_or_in_float64(elsewhere, settings):
     assert [result.image.size for result in results] == [(128, 128)] * 2
 
 
+def test_with_offloading_one_part_at_a_time_is_on_the_device():
+    model = replace(load(DATA / "gligen-2023", safety_checker=False).model, offloads_from=torch.device("meta"))
+    parts, seen = model.parts(), []
+
+    def note(*_):
+        seen.append([name for name, modules in parts.items() if any(next(own.parameters()).is_meta for own in modules)])
+
+    vae = model.vae.module
+    for module in (model.text.encoder, model.unet.module.conv_in, vae.encoder, vae.decoder):
+        module.register_forward_pre_hook(note)
+    scene = PETS.replace(source_image=Image.new("RGB", (64, 64)))
+    with PretendAccelerator():
+        Pipeline(model)(scene, steps=1, methods=["multidiffusion"])
+    assert {tuple(names) for names in seen} == {("encoders",), ("denoisers",), ("vae",)}
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("method", ["refocus:iterations=1", "layout-guidance:iterations=1", "a-star:step_size=0.001"])
 def test_half_precision_gradients_follow_float32(shapes, dtype, method):
@@ -110,6 +126,8 @@ def test_guidance_works_when_the_caller_has_turned_gradients_off(gligen, mode):
 def test_cuda_agrees_with_the_cpu(gligen):
     cuda = Pipeline.from_pretrained(DATA / "gligen-2023", device="cuda", dtype="float32")
     assert gap(latents(cuda, PETS, KITE).cpu(), latents(gligen, PETS, KITE)) < 0.02
+    offloaded = load(DATA / "gligen-2023", device="cuda", offload=True)
+    assert offloaded(PETS, steps=2, seed=0).image == cuda(PETS, steps=2, seed=0).image
     half = Pipeline.from_pretrained(DATA / "gligen-2023", device="cuda")
     for method in METHOD_NAMES:
         assert latents(half, PETS, KITE, methods=[method]).isfinite().all()

@@ -13,6 +13,7 @@ from reground.methods import LayoutGuidance, Refocus, Step
 from reground.models.attention import Probe, Tap
 from reground.models.devices import choose_dtype
 from reground.models.grounding import is_grounding_weight
+from reground.models.text import Encoded
 from reground.models.unet import UNet
 from reground.sampling.denoiser import Denoiser
 from reground.sampling.guidance import Guidance
@@ -22,7 +23,7 @@ def test_losses_tap_the_five_layers_at_512_by_768():
     with torch.device("meta"):
         unet = UNet(build_unet())
         probe = Probe([Tap(layer.name, "cross") for layer in Refocus().layers(unet.layers)])
-        unet(torch.empty(1, 4, 96, 64), torch.empty(1), unet.context(torch.empty(1, 77, 768)), probe)
+        unet(torch.empty(1, 4, 96, 64), torch.empty(1), unet.context(Encoded(torch.empty(1, 77, 768))), probe)
     five = [f"down_blocks.2.attentions.{index}" for index in range(2)] + [
         f"up_blocks.1.attentions.{i}" for i in range(3)
     ]

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import torch
-from support import DATA, PETS, edit_json, latents
+from support import DATA, PETS, Payload, edit_json, latents, load
 
 from reground import FlaggedError, InputError, ModelError, Pipeline
 from reground.models.devices import choose_device, choose_dtype
@@ -13,10 +13,6 @@ UNET = "unet/diffusion_pytorch_model.bin"
 
 def edit_weights(path, change):
     torch.save(change(torch.load(path)), path)
-
-
-def load(folder, **options):
-    return Pipeline.from_pretrained(folder, device="cpu", dtype="float32", **options)
 
 
 @pytest.mark.parametrize(
@@ -58,14 +54,6 @@ def test_a_vae_with_the_old_attention_names_loads(checkpoint, gligen):
 
     edit_weights(checkpoint / "vae/diffusion_pytorch_model.bin", lambda state: {rename(k): v for k, v in state.items()})
     assert load(checkpoint)(PETS, steps=1, seed=0).image == gligen(PETS, steps=1, seed=0).image
-
-
-class Payload:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return open, (str(self.path), "w")
 
 
 @pytest.mark.parametrize("file", [UNET, "text_encoder/pytorch_model.bin"])

@@ -50,7 +50,7 @@ def train_base(work: Path, text: TextEncoder, training_set: TrainingSet, steps: 
         latents, pictures = training_set.batch(rng, BATCH)
         prompts = ["" if rng.random() < 0.1 else caption(rng, picture) for picture in pictures]
         timesteps = draw_timesteps(schedule, len(latents), generator)
-        errors = denoising_errors(unet, schedule, latents, timesteps, unet.context(text.prompts(prompts)), generator)
+        errors = denoising_errors(unet, schedule, latents, timesteps, unet.context(text.encode(prompts)), generator)
         position, figures = readouts.errors(pictures, latents.shape[2:])
         # Under heavy noise most of the error is chance, and its gradient would drown the rest.
         weights = (schedule.alphas_cumprod[timesteps] + 0.01).sqrt()

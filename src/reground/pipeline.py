@@ -1,7 +1,7 @@
 """Scenes in, results out."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, cast
@@ -22,6 +22,8 @@ from reground.source import DEFAULT_MODEL, DTypeName, ModelSource, canonical_nam
 from reground.verification.detection import Detector
 from reground.verification.loading import load_detector
 
+Name = str | os.PathLike[str]
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -32,24 +34,33 @@ class Pipeline:
     @classmethod
     def from_pretrained(
         cls,
-        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        model: Name = DEFAULT_MODEL,
         *,
         revision: str | None = None,
-        controlnet: str | os.PathLike[str] | None = None,
-        detector: str | os.PathLike[str] | None = None,
+        config: Name | None = None,
+        grounding: Name | None = None,
+        lora: Name | Sequence[Name] = (),
+        vae: Name | None = None,
+        controlnet: Name | None = None,
+        detector: Name | None = None,
         device: str | torch.device | None = None,
         dtype: DTypeName | torch.dtype | None = None,
         safety_checker: bool = True,
+        offload: bool = False,
     ) -> Self:
-        """Load "shapes", a Hub id or a folder in diffusers' format. Device and dtype suit the hardware by default."""
+        """Load "shapes", a Hub id, a folder or a single file. Device and dtype suit the hardware by default.
+
+        Each LoRA is NAME or NAME:WEIGHT. With `offload`, the device holds only the part that is at work.
+        """
+        names = {"model": model, "config": config, "grounding": grounding, "vae": vae}
+        names |= {"controlnet": controlnet, "detector": detector}
         source = ModelSource(
-            model=canonical_name(model),
+            **{key: canonical_name(name) for key, name in names.items() if name is not None},
             revision=revision,
-            controlnet=canonical_name(controlnet) if controlnet else None,
-            detector=canonical_name(detector) if detector else None,
+            lora=tuple(map(str, [lora] if isinstance(lora, str | os.PathLike) else lora or ())),
             dtype=cast(DTypeName, str(dtype).removeprefix("torch.")) if dtype else None,
         )
-        return cls(load_model(source, device, safety_checker))
+        return cls(load_model(source, device, safety_checker, offload))
 
     def __call__(
         self, scene: Scene, settings: Settings | None = None, *, attention: bool = False, **changes: Any

@@ -2,6 +2,7 @@
 
 import math
 
+from reground import rasters
 from reground.errors import InputError
 from reground.methods import Layout, Method
 from reground.methods.base import Splitter
@@ -25,6 +26,8 @@ def prepare(model: Model, scene: Scene, settings: Settings, index: int = 0) -> J
     if not isinstance(scene, Scene):
         raise InputError(f"{quoted(scene)} is not a scene. Give Scene(prompt=..., regions=[...]).")
     settings = settings.over(model.defaults.settings)
+    if model.grounded_unasked and not scene.regions:
+        settings = settings.replace(gamma=0, gamma_decay=0)  # the model as its makers meant it
     methods = build_methods(settings.methods, model.defaults.methods)
     seed = scene.seed if scene.seed is not None else (random_seed() if settings.seed is None else settings.seed) + index
     width, height = _size(model, scene, settings)
@@ -33,12 +36,13 @@ def prepare(model: Model, scene: Scene, settings: Settings, index: int = 0) -> J
         verify=settings.verify or settings.attempts > 1,
         width=width,
         height=height,
+        clip_skip=_clip_skip(model, settings),
         sampler=choose_sampler(settings.sampler, model.schedule),
         methods=[as_setting(method) for method in methods],
     )
 
     _check_regions(model, scene, settings, methods)
-    _check_control(model, scene)
+    _check_pictures(model, scene)
     prompt, appended = scene.prompt, list[str]()
     if any(method.finds_phrases for method in methods):
         prompt, appended = complete(prompt, [region.phrase for region in scene.regions])
@@ -48,6 +52,11 @@ def prepare(model: Model, scene: Scene, settings: Settings, index: int = 0) -> J
     warnings = [
         f"The prompt lacks {quoted(phrase)}, so it was appended for the methods to act on." for phrase in appended
     ]
+    if model.grounded_unasked and any(settings.gates()):
+        warnings.append(
+            f"The model has no grounding layers, so it was given those of {model.source.grounding}. "
+            "Choose others, or none, with --grounding."
+        )
     warnings += _unheeded(model, scene, settings, methods)
     warnings += _too_small(model, scene, layout, (height // model.vae.factor, width // model.vae.factor), methods)
     if (sides := model.defaults.trained_sides) and not sides[0] <= min(width, height) <= max(width, height) <= sides[1]:
@@ -58,11 +67,11 @@ def prepare(model: Model, scene: Scene, settings: Settings, index: int = 0) -> J
 
 
 def _size(model: Model, scene: Scene, settings: Settings) -> tuple[int, int]:
-    """A side that is not given follows the canvas's aspect ratio, with the model's own area if neither is."""
+    """A side that is not given follows the picture's or canvas's shape, with the model's own area if neither is."""
     native, unit = model.native_side, model.vae.factor
     width, height = settings.width, settings.height
-    if scene.canvas:
-        aspect = scene.canvas[0] / scene.canvas[1]
+    if frame := rasters.decode(scene.source_image).size if scene.source_image else scene.canvas:
+        aspect = frame[0] / frame[1]
         exact = width or (height * aspect if height else native * math.sqrt(aspect))
         width, height = width or unit * round(exact / unit), height or unit * round(exact / aspect / unit)
     else:
@@ -70,7 +79,7 @@ def _size(model: Model, scene: Scene, settings: Settings) -> tuple[int, int]:
     least, most = unit * 2 ** (len(model.unet.module.down_blocks) - 1), MOST_ENLARGEMENT * native
     for name, side in (("width", width), ("height", height)):
         if side % unit or not least <= side <= most:
-            origin = "" if getattr(settings, name) else " (from the canvas's aspect ratio)"
+            origin = "" if getattr(settings, name) else " (from the aspect ratio of the canvas or picture)"
             raise InputError(
                 f"The {name} is {side}{origin}, but this model makes multiples of {unit} from {least} to {most}. "
                 f"Use --{name} {min(most, max(least, unit * round(side / unit)))}."
@@ -78,11 +87,18 @@ def _size(model: Model, scene: Scene, settings: Settings) -> tuple[int, int]:
     return width, height
 
 
+def _clip_skip(model: Model, settings: Settings) -> int:
+    layers = model.text.encoder.config.num_hidden_layers
+    if (settings.clip_skip or 0) > layers:
+        raise InputError(f"clip_skip is {settings.clip_skip}, and the text encoder has {layers} layers. Use fewer.")
+    return settings.clip_skip or model.text.clip_skip
+
+
 def _check_regions(model: Model, scene: Scene, settings: Settings, methods: tuple[Method, ...]) -> None:
     if scene.regions and not model.grounded and not methods:
         raise InputError(
             f"{scene.region_name(0)} would be ignored: this model has no grounding layers. "
-            "Use a GLIGEN checkpoint, or add a method such as --method refocus."
+            "Add some with --grounding, or add a method such as --method refocus."
         )
     if model.grounded and any(settings.gates()) and len(scene.regions) > SLOTS:
         raise InputError(
@@ -91,7 +107,17 @@ def _check_regions(model: Model, scene: Scene, settings: Settings, methods: tupl
         )
 
 
-def _check_control(model: Model, scene: Scene) -> None:
+def _check_pictures(model: Model, scene: Scene) -> None:
+    if model.inpaints and not scene.source_image:
+        raise InputError("This is an inpainting model, and the scene has no picture to paint into. Add --image FILE.")
+    if scene.source_image and not scene.regions:
+        raise InputError("The scene has a picture to paint into, but no region to paint. Add a --box or a --mask.")
+    for index, region in enumerate(scene.regions):
+        if region.image and not model.references:
+            raise InputError(
+                f"{scene.region_name(index)} has a reference image, which this model cannot read. "
+                "Use a text-and-image checkpoint, such as anhnct/Gligen_Text_Image."
+            )
     if scene.control_image and not model.controlnet:
         raise InputError("The scene has a control image, but no ControlNet is loaded. Add --controlnet MODEL.")
     if model.controlnet and not scene.control_image:
@@ -123,6 +149,8 @@ def _unheeded(model: Model, scene: Scene, settings: Settings, methods: tuple[Met
                 for index, region in enumerate(scene.regions)
                 if region.mask
             ]
+    if not any(settings.gates()) and any(region.image for region in scene.regions):
+        warnings.append("Reference images have no effect while the grounding layers are off.")
     if methods and not scene.regions:
         warnings.append(f"The scene has no regions, so {', '.join(map(name_of, methods))} had nothing to act on.")
     if scene.negative_prompt and (settings.cfg == 1 or not settings.cfg_share):

@@ -18,10 +18,14 @@ from reground.values import quoted
 
 PREFIX = "data:image/png;base64,"
 MOST_PIXELS = 50_000_000
-LONGEST_SIDE = 2048  # larger pictures are scaled down to this
+LONGEST_SIDE = 2048  # larger masks, control images and references are scaled down to this
 
 RGB = tuple[int, int, int]
 Source = str | os.PathLike[str] | Image.Image
+
+
+class Embedded(str):
+    """A data URI that we made, so a copy of its scene need not read and check it again."""
 
 
 def decode(uri: str) -> Image.Image:
@@ -57,12 +61,27 @@ def read_picture(source: Source) -> Image.Image:
 
 
 def embed_picture(source: Source) -> str:
+    if isinstance(source, Embedded) and decode(source).mode == "RGB":
+        return source
     picture = read_picture(source)
-    return _encode(Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture).convert("RGB"))
+    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    return encode(Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture).convert("RGB"))
+
+
+def embed_photo(source: Source) -> str:
+    """Every pixel is kept, with any transparency and colour profile. Other metadata, such as a location, is not."""
+    if isinstance(source, Embedded) and decode(source).mode in ("RGB", "RGBA"):
+        return source
+    photo = read_picture(source)
+    profile = photo.info.get("icc_profile") or b""
+    opaque = photo.getchannel("A").getextrema()[0] == 255
+    return encode(photo.convert("RGB") if opaque else photo, profile if profile[16:20] == b"RGB " else None)
 
 
 def embed_mask(source: Source) -> str:
     """Inside is the colour named by "FILE#rrggbb"; else what is opaque, if any of it is not; else what is bright."""
+    if isinstance(source, Embedded) and decode(source).mode == "1":
+        return source
     chosen = re.fullmatch(r"(.+)#([0-9a-fA-F]{6})", str(source)) if isinstance(source, str | Path) else None
     picture = read_picture(chosen[1] if chosen else source)
     if chosen:
@@ -73,7 +92,7 @@ def embed_mask(source: Source) -> str:
     mask.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     if mask.getbbox() is None:
         raise InputError(f"The mask is empty: its colours are {_listed(picture)}. Paint the region white on black.")
-    return _encode(mask)
+    return encode(mask)
 
 
 def main_colours(picture: Image.Image) -> list[RGB]:
@@ -104,9 +123,8 @@ def _listed(picture: Image.Image) -> str:
     return ", ".join(f"#{bytes(colour).hex()}" for colour in main_colours(picture)[:10])
 
 
-def _encode(image: Image.Image) -> str:
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+def encode(image: Image.Image, profile: bytes | None = None) -> Embedded:
     image.info.clear()
-    file = io.BytesIO()
-    image.save(file, "PNG")
-    return PREFIX + base64.b64encode(file.getvalue()).decode()
+    large = image.width * image.height > LONGEST_SIDE**2
+    image.save(file := io.BytesIO(), "PNG", icc_profile=profile, compress_level=1 if large else 6)
+    return Embedded(PREFIX + base64.b64encode(file.getvalue()).decode())

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from reground.models.model import Model
+from reground.painting import paint
 from reground.result import Result
 from reground.sampling.attention_record import AttentionRecord
 from reground.sampling.job import Job
@@ -64,7 +65,10 @@ class Renderer:
         if progress:
             watchers.append(lambda _denoiser, latents, _step: progress(len(latents)))
         latents = sample(model, jobs, watchers)
-        images = model.vae.decode(latents)
+        model.summon("vae")
+        drawn = zip(jobs, model.vae.decode(latents, jobs[0].settings.tiled_vae), strict=True)
+        images = [paint(job.scene, image) if job.scene.source_image else image for job, image in drawn]
+        model.summon("safety")
         flags = model.safety_check(images) if model.safety_check else [False] * len(jobs)
         attempts = []
         for row, (job, image, flagged) in enumerate(zip(jobs, images, flags, strict=True)):

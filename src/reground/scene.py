@@ -1,11 +1,12 @@
 """What to draw: a prompt and labelled regions."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, PositiveInt, field_validator, model_validator
 
 from reground import rasters
 from reground.errors import InputError
@@ -24,6 +25,9 @@ Text = Annotated[
     AfterValidator(lambda text: " ".join(unicodedata.normalize("NFC", text).split())),
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Mask = Annotated[str, PlainValidator(rasters.embed_mask, json_schema_input_type=str)]
+Picture = Annotated[str, PlainValidator(rasters.embed_picture, json_schema_input_type=str)]
+Photo = Annotated[str, PlainValidator(rasters.embed_photo, json_schema_input_type=str)]
 
 
 def region_name(index: int, phrase: object) -> str:
@@ -33,12 +37,13 @@ def region_name(index: int, phrase: object) -> str:
 class Region(Value):
     """A phrase and where it goes: a box (x0, y0, x1, y1), a mask that spans the image, or both.
 
-    `mask` takes a path or a PIL image. Without a box, the mask's bounds serve where one is needed.
+    `mask` and `image` take a path or a PIL image. Without a box, the mask's bounds serve where one is needed.
     """
 
     phrase: Text
     box: Box | None = None
-    mask: Annotated[str, BeforeValidator(rasters.embed_mask)] | None = Field(default=None, repr=False)
+    mask: Mask | None = Field(default=None, repr=False)
+    image: Picture | None = Field(default=None, repr=False)  # what the thing looks like
 
     @field_validator("box", mode="before")
     @classmethod
@@ -82,7 +87,8 @@ class Scene(Value):
     regions: Annotated[Sequence[Region], Field(max_length=MOST_REGIONS), AfterValidator(tuple)] = ()
     canvas: tuple[PositiveInt, PositiveInt] | None = None
     seed: Seed | None = None
-    control_image: Annotated[str, BeforeValidator(rasters.embed_picture)] | None = Field(default=None, repr=False)
+    control_image: Picture | None = Field(default=None, repr=False)
+    source_image: Photo | None = Field(default=None, repr=False)  # the regions are painted into it
 
     @property
     def boxes(self) -> list[Box]:
@@ -102,6 +108,16 @@ class Scene(Value):
     @classmethod
     def _check_version(cls, fields: Any) -> Any:
         return check_version(fields, SCENE_VERSION, "The scene")
+
+    @model_validator(mode="after")
+    def _check_tags(self) -> Self:
+        for text in (self.prompt, self.negative_prompt, *(region.phrase for region in self.regions)):
+            if tag := re.search(r"<(?:lora|lyco):([^:>]*):?([^:>]*)[^>]*>", text, re.IGNORECASE):
+                raise InputError(
+                    f"{quoted(tag[0])} would be read as words. Take it out, and load the LoRA with "
+                    f"--lora {quoted(f'{tag[1]}.safetensors:{tag[2] or 1}')}."
+                )
+        return self
 
     @model_validator(mode="after")
     def _check_boxes(self) -> Self:

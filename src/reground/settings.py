@@ -57,6 +57,10 @@ class Settings(Value):
         default=1, ge=1, le=10, description="run the whole U-Net every this many steps, and its last layer between"
     )
     control_scale: float = Field(default=1.0, ge=0, le=10, description="strength of the ControlNet")
+    clip_skip: int | None = Field(
+        default=None, ge=1, le=12, description="read prompts from this text layer, counted from the last, which is 1"
+    )
+    tiled_vae: bool = Field(default=False, description="encode and decode in tiles, to save memory on large images")
     width: Side | None = Field(default=None, description="in pixels; the model's own size unless given")
     height: Side | None = Field(default=None, description="in pixels; the model's own size unless given")
     verify: bool = Field(default=False, description="have a detector check each region")

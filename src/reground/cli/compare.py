@@ -36,7 +36,7 @@ def run(options: Namespace) -> int:
 
     from reground.comparison import compare
 
-    pipeline = load_pipeline(request.source, request.settings, options)
+    pipeline = load_pipeline(request.source, request.settings, options, request.has_regions)
     variants = labelled(columns, pipeline, separator="\n")
     with progress_bar(options.count * sum(settings.steps for settings in variants.values())) as bar:
         comparison = compare(pipeline, scene, variants, count=options.count, progress=bar.update)

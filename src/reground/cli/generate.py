@@ -60,13 +60,13 @@ def run(options: Namespace) -> int:
         raise InputError("A language model is named, but nothing uses it. Add --plan.")
     settings = request.settings.replace(seed=_first_seed(request, orders))
 
-    pipeline, pending = load_pipeline(request.source, settings, options), []
+    pipeline, pending = load_pipeline(request.source, settings, options, request.has_regions), []
     for index, order in enumerate(orders):
         with blaming(order.place):
             job = pipeline.prepare(order.scene, settings, index)
         if order.earlier is None:
             pending.append((order, job))
-        elif order.earlier != Record.of(job.scene, job.settings, pipeline.model.source):
+        elif not order.earlier.makes_the_same_as(Record.of(job.scene, job.settings, pipeline.model.source)):
             raise InputError(
                 f"{order.path} exists and was made otherwise. Choose another folder, or replace it with --force."
             )

@@ -9,9 +9,11 @@ from reground.errors import InputError
 from reground.formats.png import read_record
 from reground.formats.scenes import scenes_by_place
 from reground.formats.segments import read_segments
+from reground.rasters import embed_photo
 from reground.scene import Scene
 from reground.settings import Settings
 from reground.source import DEFAULT_MODEL, DTypeName, ModelSource
+from reground.values import quoted
 
 if TYPE_CHECKING:
     from reground.pipeline import Pipeline
@@ -22,6 +24,10 @@ class Request:
     scenes: dict[str, Scene]  # by the place that messages name, which is "" for flags
     settings: Settings
     source: ModelSource
+
+    @property
+    def has_regions(self) -> bool:
+        return any(scene.regions for scene in self.scenes.values())
 
 
 def add_request_arguments(parser: ArgumentParser) -> None:
@@ -48,6 +54,15 @@ def add_request_arguments(parser: ArgumentParser) -> None:
         "--segments", nargs="+", metavar=("FILE", "PHRASE"), help="a phrase for each colour, commonest first"
     )
     scene.add_argument("--negative-prompt", metavar="TEXT")
+    scene.add_argument("--image", dest="source_image", type=Path, metavar="FILE", help="paint the regions into this")
+    scene.add_argument(
+        "--reference",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("PHRASE", "FILE"),
+        help="what the regions with this phrase look like, for a text-and-image model; repeatable",
+    )
     scene.add_argument("--control-image", type=Path, metavar="FILE", help="for --controlnet")
     scene.add_argument(
         "--scene", type=Path, metavar="FILE", help="a .json scene, a .jsonl file of them, or an earlier PNG"
@@ -62,7 +77,7 @@ def add_settings_arguments(parser: ArgumentParser) -> None:
         if name == "methods":
             settings.add_argument("--method", dest=name, action="append", metavar="METHOD", help=field.description)
         elif field.annotation is bool:
-            settings.add_argument(f"--{name}", action=BooleanOptionalAction, help=field.description)
+            settings.add_argument(f"--{name.replace('_', '-')}", action=BooleanOptionalAction, help=field.description)
         else:
             choices = _choices(field.annotation)
             notes = [
@@ -75,12 +90,19 @@ def add_settings_arguments(parser: ArgumentParser) -> None:
 
 def add_model_arguments(parser: ArgumentParser) -> None:
     model = parser.add_argument_group("model")
-    model.add_argument("--model", help=f"a Hub id, a folder, or shapes, which is bundled; default {DEFAULT_MODEL}")
+    model.add_argument(
+        "--model", help=f"a Hub id, a folder, a single file, or shapes, which is bundled; default {DEFAULT_MODEL}"
+    )
     model.add_argument("--revision", help="a branch or commit of the model on the Hub")
+    model.add_argument("--config", metavar="MODEL", help="for a single file: the model that it was tuned from")
+    model.add_argument("--grounding", metavar="WEIGHTS", help="a GLIGEN checkpoint, a file of its layers, or none")
+    model.add_argument("--lora", action="append", metavar="FILE[:WEIGHT]", help="in Kohya or PEFT format; repeatable")
+    model.add_argument("--vae", metavar="MODEL", help="a Hub id, a folder or a file, in place of the model's own")
     model.add_argument("--controlnet", metavar="MODEL", help="a Hub id or a folder")
     model.add_argument("--detector", metavar="MODEL", help="for verification; by default OWLv2, or the model's own")
     model.add_argument("--device", help="cuda, cuda:N, mps or cpu; by default the fastest")
     model.add_argument("--dtype", choices=get_args(DTypeName), help="by default what suits the device")
+    model.add_argument("--offload", action="store_true", help="keep only the part that is at work on the GPU")
     model.add_argument("--no-safety-checker", action="store_true", help="do not run the checkpoint's safety checker")
 
 
@@ -97,23 +119,26 @@ def read_settings(options: Namespace) -> Settings:
 
 
 def read_source(options: Namespace, earlier: ModelSource | None = None) -> ModelSource:
-    given = {name: getattr(options, name) for name in ModelSource.model_fields if getattr(options, name)}
-    return (earlier or ModelSource()).replace(**({"revision": None} if options.model else {}) | given)
+    given = {name: getattr(options, name) for name in ModelSource.model_fields if getattr(options, name, None)}
+    return (earlier or ModelSource()).replace(**({"revision": None, "config": None} if options.model else {}) | given)
 
 
-def load_pipeline(source: ModelSource, settings: Settings, options: Namespace) -> "Pipeline":
+def load_pipeline(source: ModelSource, settings: Settings, options: Namespace, has_regions: bool = True) -> "Pipeline":
     from reground.methods.registry import build_methods
+    from reground.models.loading import load_model
     from reground.pipeline import Pipeline
 
     build_methods(settings.methods, {})  # a bad parameter should not have to wait for a download
-    return Pipeline.from_pretrained(**dict(source), device=options.device, safety_checker=not options.no_safety_checker)
+    return Pipeline(load_model(source, options.device, not options.no_safety_checker, options.offload, has_regions))
 
 
 def _scenes(options: Namespace) -> dict[str, Scene]:
-    given = {name: getattr(options, name) for name in ("prompt", "negative_prompt", "control_image")}
+    given = {name: getattr(options, name) for name in ("prompt", "negative_prompt", "control_image", "source_image")}
     fields = {name: value for name, value in given.items() if value is not None}
+    if options.source_image:
+        fields["source_image"] = embed_photo(options.source_image)  # once, however many scenes there are
     if options.scene:
-        for flag in ("box", "mask", "segments", "canvas"):
+        for flag in ("box", "mask", "segments", "canvas", "reference"):
             if getattr(options, flag):
                 raise InputError(
                     f"--{flag} cannot be combined with --scene. Put it in {options.scene}, or drop --scene."
@@ -127,7 +152,12 @@ def _scenes(options: Namespace) -> dict[str, Scene]:
     regions: list[Any] = [{"phrase": phrase, "box": box} for phrase, *box in options.box]
     regions += [{"phrase": phrase, "mask": path} for phrase, path in options.mask]
     if options.segments:
-        regions += read_segments(options.segments[0], options.segments[1:])
+        regions += map(dict, read_segments(options.segments[0], options.segments[1:]))
+    for phrase, path in options.reference:
+        if not (own := [region for region in regions if region["phrase"] == phrase]):
+            raise InputError(f"--reference names {quoted(phrase)}, and no region has that phrase. Add its --box.")
+        for region in own:
+            region["image"] = path
     return {"": Scene(**fields, regions=regions, canvas=options.canvas)}
 
 

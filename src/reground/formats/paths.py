@@ -23,7 +23,7 @@ def refuse_paths(scene: Any) -> None:
 
 def _paths(scene: Any) -> Iterator[tuple[dict[str, Any], str]]:
     regions = scene.get("regions") if isinstance(scene, dict) else None
-    masks = [(region, "mask") for region in regions] if isinstance(regions, list) else []
-    for holder, key in [(scene, "control_image"), *masks]:
+    of_regions = [(region, key) for region in regions for key in ("mask", "image")] if isinstance(regions, list) else []
+    for holder, key in [(scene, "control_image"), (scene, "source_image"), *of_regions]:
         if isinstance(holder, dict) and isinstance(holder.get(key), str) and not holder[key].startswith(PREFIX):
             yield holder, key

@@ -1,13 +1,15 @@
 """PNG files that hold what made them."""
 
+import io
 import json
 from pathlib import Path, PurePath
-from typing import Any, Literal, Self
+from typing import Any, BinaryIO, Literal, Self
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from pydantic import model_validator
 
+from reground import painting
 from reground.errors import InputError, blaming
 from reground.formats.files import atomic_write, check_writable, parse_json
 from reground.formats.paths import refuse_paths
@@ -18,6 +20,7 @@ from reground.values import Value, check_version
 
 CHUNK = "reground"
 RECORD_VERSION = 1
+SOURCE_KEY = "source_difference"
 
 # AUTOMATIC1111's names
 _SAMPLER_TITLES = {
@@ -42,6 +45,10 @@ class Record(Value):
         # The seed stands once, in the settings, where --seed can override it.
         return cls(scene=scene.replace(seed=None), settings=settings, model=model)
 
+    def makes_the_same_as(self, other: "Record") -> bool:
+        ours, theirs = (own.replace(scene=painting.without_painted_pixels(own.scene)) for own in (self, other))
+        return ours == theirs
+
     @model_validator(mode="before")
     @classmethod
     def _check_version(cls, fields: Any) -> Any:
@@ -56,30 +63,49 @@ def check_png_path(path: Path, *, overwrite: bool) -> None:
 
 def write_png(image: Image.Image, path: Path, record: Record | None = None, *, overwrite: bool) -> None:
     check_png_path(path, overwrite=overwrite)
+    with atomic_write(path, overwrite=overwrite) as file:
+        file.write(png_bytes(image, record, path.parent))
+
+
+def png_bytes(image: Image.Image, record: Record | None, folder: Path) -> bytes:
+    """A PNG that names local models by their paths from `folder`."""
     chunks = PngInfo()
     if record:
-        stored = record.replace(model=record.model.relative_to(path.parent))
+        stored = record.replace(model=record.model.relative_to(folder)).model_dump(mode="json", exclude_none=True)
+        # The image is its own source outside the regions, and what was painted over must not travel with it.
+        if stored["scene"].pop("source_image", None):
+            stored[SOURCE_KEY] = painting.difference(record.scene, image)
         chunks.add_text("parameters", _parameters(record))
-        chunks.add_text(CHUNK, json.dumps(stored.model_dump(mode="json", exclude_none=True)))
-    with atomic_write(path, overwrite=overwrite) as file:
-        image.save(file, "PNG", pnginfo=chunks)
+        chunks.add_text(CHUNK, json.dumps(stored))
+    image.save(file := io.BytesIO(), "PNG", pnginfo=chunks)
+    return file.getvalue()
 
 
 def read_record(path: Path) -> Record:
-    try:
-        with Image.open(path) as image:
-            text = getattr(image, "text", {}).get(CHUNK)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}. Check the file.") from None
-    if text is None:
-        raise InputError(
-            f"{path} holds no scene. Use the file as ReGround wrote it: editors and web sites drop metadata."
-        )
     with blaming(path):
-        fields = parse_json(text)
-        refuse_paths(fields.get("scene"))
-        record = Record(**fields)
+        record = parse_record(path)
     return record.replace(model=record.model.found_from(path.parent))
+
+
+def parse_record(file: Path | BinaryIO) -> Record:
+    try:
+        with Image.open(file) as image:
+            text = getattr(image, "text", {}).get(CHUNK)
+            if text is None:
+                raise InputError(
+                    "It holds no scene. Use the file as ReGround wrote it: editors and web sites drop metadata."
+                )
+            fields = parse_json(text)
+            refuse_paths(fields.get("scene"))
+            change = fields.pop(SOURCE_KEY, None)
+            record = Record(**fields)
+            if change is None:
+                return record
+            return record.replace(scene=record.scene.replace(source_image=painting.restored_source(image, str(change))))
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read it: {getattr(error, 'strerror', None) or error}. Check the file.") from None
 
 
 def _parameters(record: Record) -> str:
@@ -92,7 +118,7 @@ def _parameters(record: Record) -> str:
         "Seed": settings.seed,
         "Size": f"{settings.width}x{settings.height}",
         "Model": PurePath(record.model.model).name,
-    }
+    } | ({"Clip skip": settings.clip_skip} if (settings.clip_skip or 1) > 1 else {})
     quoted = {key: json.dumps(value) if set(str(value)) & set(",:\n") else value for key, value in pairs.items()}
     lines = [scene.prompt, *([f"Negative prompt: {scene.negative_prompt}"] if scene.negative_prompt else [])]
     lines.append(", ".join(f"{key}: {value}" for key, value in quoted.items()))

@@ -26,11 +26,13 @@ class Maps:
     cross: Mapping[Layer, Tensor] = field(default_factory=dict)
     self_attention: Mapping[Layer, Tensor] = field(default_factory=dict)
     grounding: Mapping[Layer, Tensor] = field(default_factory=dict)
+    rivals_end: int = -1  # the position from which tokens take no part in the sharpening
 
     def tokens(self, sharpness: float = 100.0) -> Tensor:
         """Attend-and-Excite's sharpened and smoothed map for each position in the prompt: (tokens, rows, columns)."""
-        shares = (sharpness * average(self.cross)[..., 1:-1]).softmax(-1)
-        return smooth(F.pad(shares, (1, 1)).permute(2, 0, 1))
+        attention = average(self.cross)
+        shares = (sharpness * attention[..., 1 : self.rivals_end]).softmax(-1)
+        return smooth(F.pad(shares, (1, attention.shape[-1] - shares.shape[-1] - 1)).permute(2, 0, 1))
 
 
 def average(maps: Mapping[Layer, Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from reground.errors import InputError
 from reground.methods.base import Loss, Step, Updates
 from reground.methods.layout import Layout
 from reground.methods.maps import Maps, average, by_token, mean, peak
+from reground.models.grounding import SLOTS
 
 EARLY = 15  # until this step of 50 every term counts, even for tokens that are in place
 LATE_UPDATES = (10, 15, 20, 25, 30, 35)
@@ -98,7 +99,9 @@ def slot(maps: Maps, layout: Layout) -> Tensor:
     terms = []
     for area in layout.areas:
         shares = mean(on_slots, area.cells(grid))
-        terms.append(torch.cat([shares[:, : area.slot], shares[:, area.slot + 1 :]], 1).amax(1).mean())
+        # With reference images, a box has a slot in each of two sets.
+        others = [at for at in range(shares.shape[1]) if at % SLOTS != area.slot]
+        terms.append(shares[:, others].amax(1).mean())
     return torch.stack(terms).sum() / len(layout.groups)
 
 

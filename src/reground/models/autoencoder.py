@@ -1,7 +1,9 @@
 """Between pixels and latents."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from diffusers import AutoencoderKL
 from PIL import Image
@@ -10,6 +12,11 @@ from torch import Tensor
 from reground.errors import SamplingError
 
 PIXELS_AT_ONCE = 256 * 256  # decoding needs more memory than denoising, so it goes in small batches
+
+
+def as_pixels(images: Sequence[Image.Image]) -> Tensor:
+    """RGB images of one size as (images, 3, height, width), from -1 to 1."""
+    return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(0, 3, 1, 2) / 127.5 - 1
 
 
 @dataclass(frozen=True)
@@ -21,16 +28,18 @@ class Autoencoder:
         """Pixels along one side of a latent cell."""
         return 2 ** (len(self.module.config["block_out_channels"]) - 1)
 
-    def encode(self, pixels: Tensor) -> Tensor:
+    def encode(self, pixels: Tensor, tiled: bool = False) -> Tensor:
         """The float32 latents of pictures with values from -1 to 1."""
         pixels = pixels.to(self.module.device, self.module.dtype, memory_format=torch.channels_last)
-        return self.module.encode(pixels).latent_dist.mean.float() * self.module.config["scaling_factor"]
+        moments = self.module._tiled_encode(pixels) if tiled else self.module.encode(pixels).latent_dist.parameters
+        return moments.chunk(2, 1)[0].float() * self.module.config["scaling_factor"]
 
-    def decode(self, latents: Tensor) -> list[Image.Image]:
+    def decode(self, latents: Tensor, tiled: bool = False) -> list[Image.Image]:
+        decode = self.module.tiled_decode if tiled else self.module.decode
         latents = (latents / self.module.config["scaling_factor"]).to(self.module.dtype)
         images = []
         for chunk in latents.split(max(1, PIXELS_AT_ONCE // (latents[0, 0].numel() * self.factor**2))):
-            pixels = self.module.decode(chunk.contiguous(memory_format=torch.channels_last)).sample.float()
+            pixels = decode(chunk.contiguous(memory_format=torch.channels_last)).sample.float()
             if not pixels.isfinite().all():
                 raise SamplingError("The VAE's output is not finite. Try a higher precision, such as --dtype float32.")
             levels = ((pixels + 1) * 127.5).round().clamp(0, 255).byte()

@@ -18,6 +18,7 @@ class Context:
     memories: Mapping[Tap, Memory] = field(repr=False)
     wiring: Wiring = "parallel"
     gate: float = 1.0
+    added_to_time: Tensor | None = field(default=None, repr=False)  # SDXL's summary of the prompt and the size
 
     @property
     def rows(self) -> int:
@@ -26,7 +27,9 @@ class Context:
     def select(self, rows: Sequence[int]) -> "Context":
         # A slice copies nothing.
         index = slice(rows.start, rows.stop) if isinstance(rows, range) else list(rows)
-        return replace(self, memories={tap: Memory(k[index], v[index]) for tap, (k, v) in self.memories.items()})
+        memories = {tap: Memory(k[index], v[index]) for tap, (k, v) in self.memories.items()}
+        added = None if self.added_to_time is None else self.added_to_time[index]
+        return replace(self, memories=memories, added_to_time=added)
 
 
 def block_memories(block: BasicTransformerBlock, name: str, text: Tensor, boxes: Tensor | None) -> dict[Tap, Memory]:

@@ -23,7 +23,7 @@ class ControlNet(Network):
 
     def __call__(self, latents: Tensor, timesteps: Tensor, context: Context, hint: Tensor) -> list[Tensor]:
         """What to add to each skip connection of the U-Net, and last to its middle block."""
-        x, time = self._enter(latents, timesteps)
-        features = self._descend(x + hint, time, context, None)
+        x, time = self._enter(latents, timesteps, context)
+        features = self._descend(x + widen(hint, len(x)), time, context, None)
         outlets = [*self.module.controlnet_down_blocks, self.module.controlnet_mid_block]
         return [widen(outlet(feature), context.rows) for outlet, feature in zip(outlets, features, strict=True)]

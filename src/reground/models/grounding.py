@@ -1,6 +1,6 @@
 """GLIGEN's grounding tokens: one for each box, made from its phrase and its corners."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from diffusers.models.embeddings import GLIGENTextBoundingboxProjection
@@ -13,7 +13,7 @@ SLOTS = 30
 
 
 def is_grounding_weight(name: str) -> bool:
-    return ".fuser." in name or name.startswith("position_net.")
+    return ".fuser." in name or "position_net." in name
 
 
 def box_features(boxes: Tensor) -> Tensor:
@@ -24,13 +24,34 @@ def box_features(boxes: Tensor) -> Tensor:
 
 
 def grounding_tokens(
-    net: GLIGENTextBoundingboxProjection, phrases: Tensor, layouts: Sequence[Sequence[Box]], slots: int = SLOTS
+    net: GLIGENTextBoundingboxProjection,
+    phrases: Tensor,
+    layouts: Sequence[Sequence[Box]],
+    slots: int = SLOTS,
+    references: Mapping[int, Tensor] | None = None,
 ) -> Tensor:
-    """Tokens of shape (layouts, slots, channels). `phrases` has one row of features for each box, in order."""
-    empty = torch.cat([net.null_positive_feature, net.null_position_feature])
-    boxes = torch.tensor([box for layout in layouts for box in layout], device=empty.device).reshape(-1, 4)
-    features = torch.cat([phrases.to(empty.dtype), box_features(boxes).to(empty.dtype)], 1)
-    tokens = net.linears(torch.cat([empty[None], features]))
-    rows = iter(range(1, len(tokens)))
-    index = [[next(rows) for _ in layout] + [0] * (slots - len(layout)) for layout in layouts]
-    return tokens[torch.tensor(index, device=empty.device)]
+    """Tokens of shape (layouts, slots, channels). `phrases` has one row of features for each box, in order.
+
+    A text-and-image model has a second set of slots, for the features of `references`, by the same rows.
+    """
+    nowhere = net.null_position_feature
+    boxes = torch.tensor([box for layout in layouts for box in layout], device=nowhere.device).reshape(-1, 4)
+    places = torch.cat([nowhere[None], box_features(boxes).to(nowhere)])
+    rows = iter(range(1, len(places)))
+    index = torch.tensor(
+        [[next(rows) for _ in layout] + [0] * (slots - len(layout)) for layout in layouts], device=nowhere.device
+    )
+
+    def tokens(linears: torch.nn.Module, nothing: Tensor, features: Sequence[Tensor] | Tensor) -> Tensor:
+        return linears(torch.cat([torch.stack([nothing, *features]).to(nowhere), places], 1))[index]
+
+    if not hasattr(net, "linears_image"):
+        return tokens(net.linears, net.null_positive_feature, phrases)
+    pictures = [(references or {}).get(row, net.null_image_feature) for row in range(len(phrases))]
+    return torch.cat(
+        [
+            tokens(net.linears_text, net.null_text_feature, phrases),
+            tokens(net.linears_image, net.null_image_feature, pictures),
+        ],
+        1,
+    )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from reground.models.attention import Grid, Memory, Probe, Tap
 from reground.models.block import Context, block_memories, run_block, widen
+from reground.models.text import Encoded
 from reground.settings import Wiring
 
 # The values of a config that the walk below handles. A key that is absent or None is always fine.
@@ -17,13 +18,13 @@ _SUPPORTED: dict[str, tuple[Any, ...]] = {
     "down_block_types": ("DownBlock2D", "CrossAttnDownBlock2D"),
     "mid_block_type": ("UNetMidBlock2DCrossAttn",),
     "up_block_types": ("UpBlock2D", "CrossAttnUpBlock2D"),
-    "attention_type": ("default", "gated"),
+    "attention_type": ("default", "gated", "gated-text-image"),
     "time_embedding_type": ("positional",),
     "center_input_sample": (False,),
     "dual_cross_attention": (False,),
     "global_pool_conditions": (False,),
     "only_cross_attention": (False,),
-    "addition_embed_type": (),
+    "addition_embed_type": ("text_time",),
     "class_embed_type": (),
     "cross_attention_norm": (),
     "encoder_hid_dim": (),
@@ -74,18 +75,26 @@ class Network:
                 else:
                     yield Layer(name, "up", deepest - int(parts[1]))
 
-    def context(self, text: Tensor, boxes: Tensor | None = None, wiring: Wiring = "parallel") -> Context:
-        """Conditioning from prompt embeddings and grounding tokens, each (batch, tokens, channels)."""
-        text = text.to(self.module.dtype)
+    def context(
+        self, text: Encoded, boxes: Tensor | None = None, wiring: Wiring = "parallel", size: tuple[int, int] = (0, 0)
+    ) -> Context:
+        """Conditioning from prompts, grounding tokens (batch, tokens, channels) and, for SDXL, the image's size."""
+        net, states = self.module, text.states.to(self.module.dtype)
         memories: dict[Tap, Memory] = {}
         for layer in self.layers:
-            memories |= block_memories(self.module.get_submodule(layer.name), layer.name, text, boxes)
-        return Context(memories, wiring)
+            memories |= block_memories(net.get_submodule(layer.name), layer.name, states, boxes)
+        if text.summaries is None:
+            return Context(memories, wiring)
+        # The original size, the corner of a crop from it, and the target size
+        framing = net.add_time_proj(torch.tensor([*size[::-1], 0, 0, *size[::-1]], device=states.device))
+        added = torch.cat([text.summaries, framing.flatten().expand(len(states), -1)], 1)
+        return Context(memories, wiring, added_to_time=net.add_embedding(added.to(states.dtype)))
 
-    def _enter(self, latents: Tensor, timesteps: Tensor) -> tuple[Tensor, Tensor]:
+    def _enter(self, latents: Tensor, timesteps: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         net = self.module
-        x = latents.to(net.conv_in.weight.dtype, memory_format=torch.channels_last)
-        return net.conv_in(x), net.time_embedding(net.time_proj(timesteps.reshape(-1)).to(x.dtype))
+        x = net.conv_in(latents.to(net.conv_in.weight.dtype, memory_format=torch.channels_last))
+        time = net.time_embedding(net.time_proj(timesteps.reshape(-1)).to(x.dtype))
+        return (x, time) if context.added_to_time is None else (widen(x, context.rows), time + context.added_to_time)
 
     def _descend(self, x: Tensor, time: Tensor, context: Context, probe: Probe | None) -> list[Tensor]:
         """The skip connections, and last the output of the middle block."""
@@ -136,7 +145,7 @@ class UNet(Network):
     ) -> Tensor:
         """The float32 prediction for each row of `context`. Fewer `latents` are repeated to fill the rows."""
         net, deep = self.module, deep or DeepFeatures()
-        entry, time = self._enter(latents, timesteps)
+        entry, time = self._enter(latents, timesteps, context)
         if deep.features is None or not deep.reuse:
             skips = self._descend(entry, time, context, probe)
             if control:

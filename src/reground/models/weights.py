@@ -8,9 +8,50 @@ from typing import Any
 import diffusers.utils.logging as diffusers_logging
 import torch
 import transformers.utils.logging as transformers_logging
+from accelerate import init_empty_weights
+from diffusers.models.model_loading_utils import load_state_dict
+from safetensors.torch import load_file
 
 from reground.errors import ModelError
 from reground.models.hub import best_weights, download_failure
+
+Tensors = dict[str, torch.Tensor]
+
+
+def read_tensors(path: Path) -> Tensors:
+    """A safetensors file, or a pickle that holds nothing but tensors and plain values."""
+    if path.suffix.lower() == ".safetensors":
+        with reading(path):
+            return load_file(path)
+    try:
+        stored = load_state_dict(str(path))
+        return {key: own for key, own in stored.get("state_dict", stored).items() if isinstance(own, torch.Tensor)}
+    except Exception as error:
+        raise ModelError(
+            f"Cannot load {path}: it is damaged, or holds Python objects, which could run code. "
+            "Use its .safetensors version."
+        ) from error
+
+
+def empty_module(kind: Any, folder: Path) -> Any:
+    """A diffusers or transformers model without weights, by the config in `folder`."""
+    with reading(folder), init_empty_weights():
+        if hasattr(kind, "load_config"):
+            return kind.from_config(kind.load_config(str(folder)))
+        return kind(kind.config_class.from_pretrained(str(folder)))
+
+
+def fill(module: Any, tensors: Tensors, place: str, device: torch.device, dtype: torch.dtype) -> Any:
+    """An empty module, frozen, with `tensors` as all its weights."""
+    wanted = module.state_dict()
+    report = {
+        "mismatched_keys": [key for key in wanted.keys() & tensors.keys() if wanted[key].shape != tensors[key].shape],
+        "missing_keys": wanted.keys() - tensors.keys(),
+        "unexpected_keys": tensors.keys() - wanted.keys(),
+    }
+    _check_report(place, report, ("mismatched", "missing", "unexpected"))
+    module.load_state_dict({key: tensors[key].to(device, dtype) for key in wanted}, assign=True)
+    return module.eval().requires_grad_(False).to(device=device, memory_format=torch.channels_last)
 
 
 def load_component(kind: Any, folder: Path, device: torch.device, dtype: torch.dtype, **config: Any) -> Any:
@@ -50,7 +91,7 @@ def _check_report(place: object, report: dict[str, Any], faults: tuple[str, ...]
         if names := sorted(str(name) for name in report[f"{fault}_keys"] if not str(name).endswith("position_ids")):
             raise ModelError(
                 f"{place} has {len(names)} {fault} weights, such as {names[0]}. "
-                "Its config and its weights belong to different models; get the checkpoint again."
+                "It is incomplete, or belongs to another family of models than its config or base."
             )
 
 

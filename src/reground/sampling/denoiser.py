@@ -14,6 +14,8 @@ from reground.models.attention import AllMapsTaken, Kind, Probe, Tap
 from reground.models.model import Model
 from reground.models.unet import DeepFeatures, Layer
 from reground.sampling.job import Job
+from reground.sampling.keeping import inpainting_channels
+from reground.scene import Scene
 
 
 class Denoiser:
@@ -26,20 +28,24 @@ class Denoiser:
 
         scenes = [job.scene for job in jobs]
         negatives = [scene.negative_prompt for scene in scenes] if self.settings.cfg != 1 else []
-        text = model.text.prompts([job.prompt for job in jobs] + negatives)
+        model.summon("encoders")
+        reader = replace(model.text, clip_skip=self.settings.clip_skip or model.text.clip_skip)
+        text = reader.encode([job.prompt for job in jobs], negatives)
         for editor in self._editors:
             for row, job in enumerate(jobs):
                 if job.layout.groups:
-                    text[row] = editor.rewrite(text[row], job.layout, model.text)
+                    text.states[row] = editor.rewrite(text.states[row], job.layout, reader)
         boxes = None
         if model.grounded and any(self.settings.gates()):
             # The unconditional branch runs the grounding layers too, on empty slots.
-            boxes = model.grounding_tokens(scenes + [scenes[0].replace(regions=())] * len(negatives))
-        self._context = model.unet.context(text, boxes, self.settings.wiring)
+            boxes = model.grounding_tokens(scenes + [Scene(prompt="")] * len(negatives))
+        model.summon("denoisers")
+        self._context = model.unet.context(text, boxes, self.settings.wiring, jobs[0].size)
+        self._inpainting = inpainting_channels(jobs) if model.inpaints else None
         if model.controlnet:
             images = [rasters.decode(scene.control_image) for scene in scenes if scene.control_image]
             self._hint = model.controlnet.hint(images, jobs[0].size)
-            self._control_context = model.controlnet.context(text)
+            self._control_context = model.controlnet.context(text, size=jobs[0].size)
 
     def predict(self, latents: Tensor, step: Step) -> Tensor:
         """The prediction for unit-variance latents, with classifier-free guidance."""
@@ -75,7 +81,8 @@ class Denoiser:
         def maps(image: int, kind: Kind) -> dict[Layer, Tensor]:
             return {layer: split[Tap(layer.name, kind)][image] for layer in layers if kind in live}
 
-        return [Maps(maps(image, "cross"), maps(image, "self"), maps(image, "grounding")) for image in range(len(rows))]
+        ends = [self.model.text.rivals_end(self.jobs[row].prompt) for row in rows]
+        return [Maps(maps(at, "cross"), maps(at, "self"), maps(at, "grounding"), end) for at, end in enumerate(ends)]
 
     def _probe(self, rows: Sequence[int], step: Step, latents: Tensor) -> Probe:
         grid = (latents.shape[2], latents.shape[3])
@@ -94,10 +101,13 @@ class Denoiser:
         self, latents: Tensor, step: Step, rows: Sequence[int], probe: Probe | None, deep: DeepFeatures | None = None
     ) -> Tensor:
         timestep = torch.full((1,), step.timestep, device=latents.device)
+        self.model.summon("denoisers")
+        images = [row % len(self.jobs) for row in rows[: len(latents)]]
         control: list[Tensor] = []
         if self.model.controlnet and not (deep and deep.usable):
-            hint = self._hint[[row % len(self.jobs) for row in rows[: len(latents)]]]
-            residuals = self.model.controlnet(latents, timestep, self._control_context.select(rows), hint)
+            residuals = self.model.controlnet(latents, timestep, self._control_context.select(rows), self._hint[images])
             control = [self.settings.control_scale * residual for residual in residuals]
+        if self._inpainting is not None:
+            latents = torch.cat([latents, self._inpainting[images]], 1)
         context = replace(self._context.select(rows), gate=step.gate)
         return self.model.unet(latents, timestep, context, probe, control, deep)

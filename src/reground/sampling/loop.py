@@ -12,6 +12,7 @@ from reground.models.model import Model
 from reground.sampling.denoiser import Denoiser
 from reground.sampling.guidance import Guidance
 from reground.sampling.job import Job
+from reground.sampling.keeping import keeping_source, restore_kept
 from reground.sampling.samplers import Sampler
 from reground.sampling.splitting import SplitDenoiser
 
@@ -24,8 +25,9 @@ Watcher = Callable[[Denoiser, Tensor, Step], object]
 @torch.no_grad()
 def sample(model: Model, jobs: Sequence[Job], watchers: Sequence[Watcher] = ()) -> Tensor:
     """The clean float32 latents of jobs whose settings differ only in the seed."""
+    jobs = [keeping_source(model, job) for job in jobs]
     first = jobs[0]
-    shape = (model.unet.module.config.in_channels, *(side // model.vae.factor for side in reversed(first.size)))
+    shape = (model.unet.module.config.out_channels, *(side // model.vae.factor for side in reversed(first.size)))
     generators = [torch.Generator("cpu").manual_seed(job.seed) for job in jobs]
     noise = torch.stack([torch.randn(shape, generator=own, dtype=torch.float32) for own in generators]).to(model.device)
 
@@ -42,7 +44,7 @@ def sample(model: Model, jobs: Sequence[Job], watchers: Sequence[Watcher] = ()) 
         if stage.begins and (guides or keeps):
             for guide in guides:
                 unit = guide(unit, stage.step)
-            unit = _restore_kept(jobs, unit, noise, stage.step.signal)
+            unit = restore_kept(jobs, unit, noise, stage.step.signal)
             latents = unit / stage.scale
         latents = sampler.advance(latents, predictor.predict(unit, stage.step), stage, generators)
         if stage.begins:
@@ -55,16 +57,4 @@ def sample(model: Model, jobs: Sequence[Job], watchers: Sequence[Watcher] = ()) 
                 f"The latent for seed {job.seed} is not finite, so there is no image. "
                 "Try --dtype float32, a lower cfg or a lower step_size."
             )
-    return _restore_kept(jobs, latents, noise, signal=1.0)
-
-
-def _restore_kept(jobs: Sequence[Job], latents: Tensor, noise: Tensor, signal: float) -> Tensor:
-    """Put each job's kept cells back, with as much noise as the rest has."""
-    return torch.stack(
-        [
-            latent.where(~job.kept.cells, signal**0.5 * job.kept.latent + (1 - signal) ** 0.5 * own)
-            if job.kept
-            else latent
-            for job, latent, own in zip(jobs, latents, noise, strict=True)
-        ]
-    )
+    return restore_kept(jobs, latents, noise, signal=1.0)

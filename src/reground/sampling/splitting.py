@@ -26,6 +26,7 @@ class SplitDenoiser:
         width, height = jobs[0].size
 
         def encode(colour: Tensor) -> Tensor:
+            model.summon("vae")
             return model.vae.encode((2 * colour - 1).reshape(1, 3, 1, 1).expand(1, 3, height, width))[0]
 
         self._splits = [
@@ -35,7 +36,9 @@ class SplitDenoiser:
         scenes = [splitter.parts(job.scene) if job.layout.groups else [job.scene] for job in jobs]
         self._counts = [len(own) for own in scenes]
         parts = [
-            replace(jobs[0], scene=s, prompt=s.prompt, methods=(), layout=Layout(())) for own in scenes for s in own
+            replace(job, scene=scene, prompt=scene.prompt, methods=(), layout=Layout(()))
+            for job, own in zip(jobs, scenes, strict=True)
+            for scene in own
         ]
         self._at_once = batch_size(model, parts[0])
         self._denoisers = [

@@ -55,8 +55,9 @@ def train_grounding(
 
     def losses_at(step: int) -> dict[str, Tensor]:
         latents, scenes = batch_at(step)
-        text = model.text.prompts([scene.prompt for scene in scenes])
-        context = unet.context(text, model.grounding_tokens(scenes), wiring)
+        text = model.text.encode([scene.prompt for scene in scenes])
+        size = (latents.shape[3] * model.vae.factor, latents.shape[2] * model.vae.factor)
+        context = unet.context(text, model.grounding_tokens(scenes), wiring, size)
         probe = Probe([Tap(layer.name, "grounding") for layer in unet.layers if step < pointing_steps])
         generator = torch.Generator().manual_seed(step)
         timesteps = draw_timesteps(schedule, len(scenes), generator, TIMESTEP_EXPONENT)
