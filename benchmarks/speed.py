@@ -19,11 +19,11 @@ from PIL import Image
 from placement import pictures
 
 from reground import Pipeline, Region, Scene, Settings
-from reground.evaluation.meter import Meter
 from reground.methods import Step
 from reground.models.attention import Probe, Tap
 from reground.models.devices import choose_device, choose_dtype
 from reground.models.hub import BUNDLED_FOLDER
+from reground.runs.meter import Meter
 from reground.sampling.denoiser import Denoiser
 from reground.sampling.guidance import Guidance
 from reground.sampling.loop import sample

@@ -15,7 +15,7 @@ from support import DATA, FIGURES, KITE, PETS, gap, latents, load
 from reground import ModelError, Pipeline
 from reground.models.autoencoder import as_pixels
 from reground.shapes.world import Picture, random_picture, render, scene_of
-from reground.source import split_lora
+from reground.source import split_weight
 from reground.training.denoising import denoising_errors, draw_timesteps
 from reground.training.fit import fit
 from reground.verification.shapes import find_background
@@ -126,7 +126,7 @@ def test_a_lora_that_would_be_partly_ignored_is_refused(plain, tmp_path, change,
 
 def test_a_weight_follows_the_last_colon():
     names = [r"C:\ink.safetensors", r"C:\ink.safetensors:0.5", "ink:2.safetensors", "ink.pt:-1"]
-    assert [split_lora(name)[1] for name in names] == [1, 0.5, 1, -1]
+    assert [split_weight(name)[1] for name in names] == [1, 0.5, 1, -1]
 
 
 def test_a_trained_lora_changes_the_picture_and_the_boxes_still_hold(shapes, tmp_path):

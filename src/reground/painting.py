@@ -5,6 +5,7 @@ import math
 from PIL import Image, ImageChops, ImageFilter
 
 from reground import rasters
+from reground.relations import in_pixels
 from reground.scene import Scene
 
 FEATHER = 1 / 64  # of the shorter side: how far beyond the regions a pixel may change
@@ -17,7 +18,7 @@ def painted_pixels(scene: Scene, size: tuple[int, int]) -> Image.Image:
         if region.mask:
             painted.paste(255, mask=rasters.decode(region.mask).resize(size, Image.Resampling.NEAREST))
         else:
-            x0, y0, x1, y1 = (round(corner * side, 6) for corner, side in zip(box, size * 2, strict=True))
+            x0, y0, x1, y1 = in_pixels(box, size)
             painted.paste(255, (math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)))
     return painted
 

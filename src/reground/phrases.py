@@ -1,12 +1,14 @@
 """Finding each region's phrase in the prompt, by whole words."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 Span = tuple[int, int]  # characters of the prompt
 
 LINKS = "in|on|at|under|over|near|by|behind|beside|during|with|against|above|below|next|that|which|while|but"
 _LEADING = {"a", "an", "the"}
+_NUMBERS = dict(enumerate(["two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 2))
 _IRREGULAR = {
     "person": "people",
     "man": "men",
@@ -18,6 +20,10 @@ _IRREGULAR = {
     "tooth": "teeth",
     "ox": "oxen",
     "cactus": "cacti",
+    "knife": "knives",
+    "sheep": "sheep",
+    "fish": "fish",
+    "deer": "deer",
 }
 
 
@@ -84,9 +90,25 @@ def plural(phrase: str) -> str:
     return " ".join([*rest, _IRREGULAR.get(word, regular)])
 
 
+def counted(phrases: Sequence[str]) -> str:
+    """Such as "two cats, a dog and an owl"."""
+    items = []
+    for phrase, count in Counter(phrases).items():
+        if count > 1:
+            items.append(f"{_NUMBERS.get(count, count)} {phrase if _is_already_plural(phrase) else plural(phrase)}")
+        else:
+            article = "" if _is_already_plural(phrase) else "an " if phrase[0].lower() in "aeiou" else "a "
+            items.append(article + phrase)
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def _is_already_plural(phrase: str) -> bool:
+    return phrase.endswith("s") and not phrase.endswith(("ss", "us"))
+
+
 def is_plural(phrase: str) -> bool:
     word = phrase.casefold().split()[-1]
-    return word in (*_IRREGULAR.values(), "sheep", "fish", "deer") or word.endswith("s")
+    return word in _IRREGULAR.values() or word.endswith("s")
 
 
 def _words(phrase: str) -> tuple[str, ...]:

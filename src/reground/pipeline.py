@@ -16,9 +16,11 @@ from reground.rendering import Progress, Renderer
 from reground.result import Result
 from reground.sampling.batching import batches
 from reground.sampling.job import Job
+from reground.sampling.loop import Watcher
 from reground.scene import Scene
 from reground.settings import Settings, random_seed
 from reground.source import DEFAULT_MODEL, DTypeName, ModelSource, canonical_name
+from reground.values import quoted
 from reground.verification.detection import Detector
 from reground.verification.loading import load_detector
 
@@ -107,13 +109,20 @@ class Pipeline:
         batch_size: int | None = None,
         attention: bool = False,
         progress: Progress | None = None,
+        watcher: Watcher | None = None,
     ) -> Iterator[Result]:
-        """A result for each prepared job, in order."""
+        """A result for each prepared job, in order. `watcher` sees every step, and may raise to stop the run."""
         if batch_size is not None and batch_size < 1:
             raise InputError(f"The batch size is {batch_size}. Use 1 or more.")
         for batch in batches(self.model, jobs, batch_size):
+            self.check_classes(batch[0].settings)
             detector = self.detector if batch[0].settings.verify else None
-            yield from Renderer(self.model, detector, attention).best_attempts(batch, progress)
+            yield from Renderer(self.model, detector, attention, watcher).best_attempts(batch, progress)
+
+    def check_classes(self, settings: Settings) -> None:
+        for name in settings.classes if settings.verify else ():
+            if not self.detector.labels_for(name):
+                raise InputError(f"The detector cannot know the class {quoted(name)}. Choose another with --detector.")
 
     @cached_property
     def detector(self) -> Detector:

@@ -10,13 +10,14 @@ import re
 from pathlib import Path
 from typing import cast
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from reground.errors import InputError
 from reground.relations import Box, in_fractions
 from reground.values import quoted
 
 PREFIX = "data:image/png;base64,"
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 MOST_PIXELS = 50_000_000
 LONGEST_SIDE = 2048  # larger masks, control images and references are scaled down to this
 
@@ -58,6 +59,16 @@ def read_picture(source: Source) -> Image.Image:
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {name}: {cause}. Give a PNG or JPEG file.") from None
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """Without decoding the pixels."""
+    try:
+        with Image.open(path) as image:
+            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) > 4  # a PNG's own method decodes
+            return (image.height, image.width) if turned else image.size
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read {path}: {error}. Replace it, or take it out.") from None
 
 
 def embed_picture(source: Source) -> str:

@@ -38,6 +38,12 @@ def in_fractions(box: Box, size: tuple[float, float]) -> Box:
     return box[0] / size[0], box[1] / size[1], box[2] / size[0], box[3] / size[1]
 
 
+def in_pixels(box: Box, size: tuple[float, float]) -> Box:
+    """The reverse of `in_fractions`, without its rounding errors."""
+    x0, y0, x1, y1 = (round(corner * side, 6) for corner, side in zip(box, (*size, *size), strict=True))
+    return x0, y0, x1, y1
+
+
 class Relation(NamedTuple):
     """Box number `subject` of a layout is `kind` box number `other`."""
 

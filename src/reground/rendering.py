@@ -37,6 +37,7 @@ class Renderer:
     model: Model
     detector: Detector | None
     attention: bool
+    watcher: Watcher | None = None
 
     def best_attempts(self, jobs: Sequence[Job], progress: Progress | None) -> list[Result]:
         """Images with a missing region are drawn again, in a batch of their own, around the regions that were found."""
@@ -61,9 +62,9 @@ class Renderer:
     @torch.no_grad()
     def _attempt(self, jobs: Sequence[Job], progress: Progress | None = None) -> list[Attempt]:
         model, record = self.model, AttentionRecord()
-        watchers: list[Watcher] = [record] if self.attention else []
+        watchers: list[Watcher] = [own for own in (record if self.attention else None, self.watcher) if own]
         if progress:
-            watchers.append(lambda _denoiser, latents, _step: progress(len(latents)))
+            watchers.append(lambda moment: progress(len(moment.latents)))
         latents = sample(model, jobs, watchers)
         model.summon("vae")
         drawn = zip(jobs, model.vae.decode(latents, jobs[0].settings.tiled_vae), strict=True)
@@ -78,7 +79,7 @@ class Renderer:
                 warnings += tuple(f"The prompt lacks {quoted(phrase)}, so it has no map." for phrase in phrases)
             if flagged:
                 warnings += ("The model's safety checker flagged this image.",)
-            report = verify(image, job.scene, self.detector) if self.detector else None
+            report = verify(image, job.scene, self.detector, job.settings.classes) if self.detector else None
             result = Result(image, job.scene, job.settings, job.seed, model.source, warnings, flagged, report, maps)
             attempts.append(Attempt(result, latents[row]))
         return attempts

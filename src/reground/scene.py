@@ -18,12 +18,13 @@ MOST_CHARACTERS = 10_000
 MOST_REGIONS = 1000
 CORNERS = ("x0", "y0", "x1", "y1")
 
-# Tokenizers read any run of white space as one space, so texts that differ only in that are equal.
-Text = Annotated[
-    str,
-    Field(max_length=MOST_CHARACTERS),
-    AfterValidator(lambda text: " ".join(unicodedata.normalize("NFC", text).split())),
-]
+
+def tidy_text(text: str) -> str:
+    """Tokenizers read any run of white space as one space, so texts that differ only in that are equal."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+Text = Annotated[str, Field(max_length=MOST_CHARACTERS), AfterValidator(tidy_text)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Mask = Annotated[str, PlainValidator(rasters.embed_mask, json_schema_input_type=str)]
 Picture = Annotated[str, PlainValidator(rasters.embed_picture, json_schema_input_type=str)]

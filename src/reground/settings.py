@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_serializer, field_validator, model_validator
 
 from reground.errors import InputError
-from reground.scene import Seed
+from reground.scene import Seed, Text
 from reground.values import Value, quoted
 
 Wiring = Literal["parallel", "sequential"]
@@ -16,6 +16,11 @@ SamplerName = Literal["ddim", "pndm", "dpmpp_2m", "dpmpp_2m_sde", "euler", "eule
 PresetName = Literal["fast", "reground", "gligen", "refocus", "boxdiff"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(gt=0, le=4096)]
+
+MOST_CLASSES = 2000
+Classes = Annotated[
+    Sequence[Text], Field(max_length=MOST_CLASSES), AfterValidator(lambda names: tuple(dict.fromkeys(names)))
+]
 
 WIRING_TITLES = {"parallel": "ReGround (parallel)", "sequential": "GLIGEN (sequential)"}
 METHOD_NAMES = (
@@ -67,11 +72,17 @@ class Settings(Value):
     attempts: int = Field(
         default=1, ge=1, le=100, description="verify, and redo the failed regions up to this many times in all"
     )
+    classes: Classes = Field(
+        default=(), description="when verifying, an object of these classes that no region asked for fails the image"
+    )
     seed: Seed | None = Field(default=None, description="random, and reported, unless given")
 
     def over(self, base: "Settings") -> "Settings":
         """These settings, then their preset, and what both leave open from `base`."""
         return Settings(**base.given | (PRESETS[self.preset] if self.preset else {}) | self.given)
+
+    def given_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(self.given))
 
     def gates(self) -> list[float]:
         """The strength of the grounding layers at each step (GLIGEN's scheduled sampling)."""

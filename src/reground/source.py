@@ -49,11 +49,12 @@ class ModelSource(Value):
 
     def _renamed(self, rename: Callable[[str], str]) -> Self:
         changes: dict[str, object] = {key: rename(name) for key in _NAMES if (name := getattr(self, key))}
-        loras = [f"{rename(name)}:{weight}" for name, weight in map(split_lora, self.lora or ())]
+        loras = [f"{rename(name)}:{weight}" for name, weight in map(split_weight, self.lora or ())]
         return self.replace(**changes, lora=loras or None)
 
 
-def split_lora(text: str) -> tuple[str, float]:
+def split_weight(text: str) -> tuple[str, float]:
+    """NAME:WEIGHT, or a name alone, whose weight is 1."""
     weighted = re.fullmatch(r"(.+):([-+]?(?:\d+\.?\d*|\.\d+)(?:e-\d+)?)", text)
     return (weighted[1], float(weighted[2])) if weighted else (text, 1.0)
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from reground import __version__
-from reground.cli import compare, evaluate, generate, plan
+from reground.cli import compare, convert, dataset, evaluate, generate, plan, sample, studio, train
 from reground.errors import InputError, ModelError, ReGroundError
 
 
@@ -14,7 +14,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="reground", description="Make images that obey a prompt and labelled boxes.")
     parser.add_argument("--version", action="version", version=f"reground {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name, command in {"generate": generate, "compare": compare, "plan": plan, "evaluate": evaluate}.items():
+    for command in (generate, studio, compare, plan, convert, sample, dataset, evaluate, train):
+        name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reground.cli.console import progress_bar, warn
+from reground.cli.dataset import add_runner_arguments, read_runner, report_unfinished
 from reground.cli.plan import add_llm_arguments, load_planner
 from reground.cli.request import add_model_arguments, add_settings_arguments, load_pipeline, read_settings, read_source
 from reground.cli.variants import add_variant_arguments, labelled, read_variants
@@ -51,6 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--judge", action="append", default=[], metavar="ROLE=MODEL", help=f"for one of {', '.join(JUDGES)}"
     )
     add_variant_arguments(own, gammas=(1, 0.5, 0.3, 0.2, 0.1))
+    add_runner_arguments(own)
     add_settings_arguments(own)
     add_model_arguments(own)
 
@@ -97,11 +99,12 @@ def images(options: Namespace) -> None:
     check_writable(folder / "results.json", overwrite=True)
     options.model = options.model or ("shapes" if on_shapes else None)
 
+    runner = read_runner(options)
     pipeline = load_pipeline(read_source(options), settings, options)
     from reground.evaluation.images import evaluate_images
 
     named = labelled(variants, pipeline)
-    with progress_bar(len(benchmark.cases) * sum(own.steps for own in named.values())) as bar:
+    with progress_bar(len(benchmark.cases) * len(named), "image") as bar:
         results = evaluate_images(
             pipeline,
             benchmark,
@@ -111,8 +114,12 @@ def images(options: Namespace) -> None:
             metrics=sorted(set(options.metrics)) if options.metrics is not None else [] if on_shapes else ["clip"],
             judges=judges,
             reference=options.reference,
+            runner=runner,
             progress=bar.update,
         )
+    if results is None:
+        report_unfinished(options)
+        return
     warn(results["notes"])
     if options.json:
         print(json.dumps(results))

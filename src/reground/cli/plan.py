@@ -12,7 +12,7 @@ from reground.cli.console import progress_bar
 from reground.errors import InputError, NoLayoutError, blaming
 from reground.formats.files import atomic_write, check_writable, read_text
 from reground.formats.png import check_png_path, write_png
-from reground.formats.scenes import read_one_scene
+from reground.formats.scenes import read_one_scene, scene_json
 from reground.planning.chat import DEFAULT_LLM, TIMEOUT_SECONDS
 from reground.scene import Scene
 from reground.values import quoted
@@ -118,9 +118,7 @@ def _check_outputs(options: Namespace, count: int) -> None:
 
 
 def _deliver(plans: list["Plan"], options: Namespace) -> None:
-    scenes = [
-        {"version": plan.scene.version} | plan.scene.model_dump(mode="json", exclude_defaults=True) for plan in plans
-    ]
+    scenes = [scene_json(plan.scene) for plan in plans]
     text = "".join(json.dumps(scene, ensure_ascii=False) + "\n" for scene in scenes)
     if options.output and plans:
         with atomic_write(options.output, overwrite=options.force) as file:

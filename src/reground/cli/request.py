@@ -71,11 +71,15 @@ def add_request_arguments(parser: ArgumentParser) -> None:
     add_model_arguments(parser)
 
 
-def add_settings_arguments(parser: ArgumentParser) -> None:
-    settings = parser.add_argument_group("settings", "A model may have its own defaults in place of those shown.")
+def add_settings_arguments(parser: ArgumentParser, note: str = "") -> None:
+    settings = parser.add_argument_group(
+        "settings", f"A model may have its own defaults in place of those shown. {note}"
+    )
     for name, field in Settings.model_fields.items():
         if name == "methods":
             settings.add_argument("--method", dest=name, action="append", metavar="METHOD", help=field.description)
+        elif name == "classes":
+            settings.add_argument("--classes", nargs="+", metavar="NAME", help=field.description)
         elif field.annotation is bool:
             settings.add_argument(f"--{name.replace('_', '-')}", action=BooleanOptionalAction, help=field.description)
         else:
@@ -88,8 +92,7 @@ def add_settings_arguments(parser: ArgumentParser) -> None:
             settings.add_argument(f"--{name.replace('_', '-')}", metavar="NAME" if choices else "N", help=text)
 
 
-def add_model_arguments(parser: ArgumentParser) -> None:
-    model = parser.add_argument_group("model")
+def add_weights_arguments(model: Any) -> None:
     model.add_argument(
         "--model", help=f"a Hub id, a folder, a single file, or shapes, which is bundled; default {DEFAULT_MODEL}"
     )
@@ -98,6 +101,10 @@ def add_model_arguments(parser: ArgumentParser) -> None:
     model.add_argument("--grounding", metavar="WEIGHTS", help="a GLIGEN checkpoint, a file of its layers, or none")
     model.add_argument("--lora", action="append", metavar="FILE[:WEIGHT]", help="in Kohya or PEFT format; repeatable")
     model.add_argument("--vae", metavar="MODEL", help="a Hub id, a folder or a file, in place of the model's own")
+
+
+def add_model_arguments(parser: ArgumentParser) -> None:
+    add_weights_arguments(model := parser.add_argument_group("model"))
     model.add_argument("--controlnet", metavar="MODEL", help="a Hub id or a folder")
     model.add_argument("--detector", metavar="MODEL", help="for verification; by default OWLv2, or the model's own")
     model.add_argument("--device", help="cuda, cuda:N, mps or cpu; by default the fastest")

@@ -8,7 +8,7 @@ from typing import Any
 from reground.errors import InputError
 from reground.evaluation.benchmark import Case, Scores, published
 from reground.formats.files import parse_any_json, read_bytes, read_json
-from reground.relations import Box
+from reground.relations import Box, in_pixels
 from reground.values import quoted
 from reground.verification.detection import Detection
 
@@ -127,5 +127,5 @@ def _class_ids(cases: Sequence[Case]) -> dict[str, int]:
 
 
 def _record(image: int, category: int, box: Box, size: tuple[int, int]) -> Coco:
-    x0, y0, x1, y1 = (corner * side for corner, side in zip(box, size * 2, strict=True))
+    x0, y0, x1, y1 = in_pixels(box, size)
     return {"image_id": image, "category_id": category, "bbox": [x0, y0, x1 - x0, y1 - y0]}

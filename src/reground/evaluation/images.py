@@ -1,9 +1,7 @@
 """Generating a benchmark's images under several settings and scoring them, in a folder that can be resumed."""
 
-import hashlib
-import json
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +9,43 @@ from reground import rasters
 from reground.errors import InputError, blaming
 from reground.evaluation.average_precision import coco_truth
 from reground.evaluation.benchmark import Benchmark
-from reground.evaluation.meter import Meter
 from reground.evaluation.report import write_report
 from reground.evaluation.scoring import Mark, Scorer
 from reground.evaluation.summary import summarize_variants
-from reground.formats.files import read_json, write_json
+from reground.formats.files import write_json
 from reground.pipeline import Pipeline
-from reground.rendering import Progress
-from reground.sampling.batching import batches
+from reground.result import Result
+from reground.runs.chunk import Chunk, Entry, chunks_of, entries_of
+from reground.runs.folder import alone, claim_folder, digest, working
+from reground.runs.runner import Runner
+from reground.runs.worker import Progress, Worker
 from reground.sampling.job import Job
 from reground.settings import Settings
 from reground.verification.detection import Detection
 
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
+
+@dataclass(frozen=True)
+class _Plan:
+    benchmark: Benchmark
+    variants: Mapping[Path, Settings]  # by their folders
+    metrics: Collection[str]
+    judges: Mapping[str, str]
+
+
+class _Marker(Worker[_Plan]):
+    def __init__(self, pipeline: Pipeline, plan: _Plan, batch_size: int | None = None) -> None:
+        super().__init__(pipeline, plan, batch_size)
+        detector = pipeline.detector if any(case.classes for case in plan.benchmark.cases) else None
+        self.scorer = Scorer(plan.benchmark, detector, plan.metrics, plan.judges, pipeline.model.device)
+
+    def jobs(self, chunk: Chunk) -> dict[int, Job]:
+        return _jobs(self.pipeline, self.plan.benchmark, self.plan.variants[chunk.folder], chunk.indices)
+
+    def keep(self, chunk: Chunk, index: int, result: Result) -> Entry:
+        mark, file = self.scorer(self.plan.benchmark.cases[index], result.image), f"{index:06}.png"
+        if not result.flagged:
+            result.save(chunk.folder / file)
+        return asdict(mark) | {"flagged": result.flagged, "file": None if result.flagged else file}
 
 
 def evaluate_images(
@@ -36,130 +58,86 @@ def evaluate_images(
     metrics: Collection[str] = (),
     judges: Mapping[str, str] | None = None,
     reference: Path | None = None,
+    runner: Runner | None = None,
     progress: Progress | None = None,
-) -> dict[str, Any]:
-    """Write the images, `results.json` and `report.html`.
+) -> dict[str, Any] | None:
+    """Write the images, `results.json` and `report.html`. Returns the results, or None while shards have work left.
 
     Case `k` gets `seed + k` in every variant. The seed is 0 unless it is given.
     """
-    jobs = {label: _jobs(pipeline, benchmark, settings) for label, settings in variants.items()}
-    real = _reference_pictures(reference, len(benchmark.cases)) if "fid" in metrics else []
-    detector = pipeline.detector if any(case.classes for case in benchmark.cases) else None
-    scorer = Scorer(benchmark, detector, metrics, judges or {}, pipeline.model.device)
-    size = next(iter(jobs.values()))[0].size
-
-    run = {"benchmark": name, "model": pipeline.model.source.relative_to(folder).model_dump(exclude_none=True)}
-    run |= {
-        "judges": {
-            role: Path(judge).name if Path(judge).is_absolute() else judge for role, judge in scorer.names.items()
-        }
-    }
-    _claim(
-        folder,
-        run
-        | {"cases": _digest([(case.id, case.scene.model_dump_json(), repr(case.truth)) for case in benchmark.cases])},
-    )
-    if benchmark.has_layouts:
-        write_json(folder / "truth.json", coco_truth(benchmark.cases, size))
+    folder, runner, count = folder.absolute(), runner or Runner(), len(benchmark.cases)
+    jobs = {label: _jobs(pipeline, benchmark, settings, range(count)) for label, settings in variants.items()}
+    real = _reference_pictures(reference, count) if "fid" in metrics else []
     # Named by their settings, so that a later run with more variants reuses these.
-    folders = {label: folder / _digest(own[0].settings.model_dump(mode="json")) for label, own in jobs.items()}
-    marks = {label: _marks(pipeline, benchmark, own, scorer, folders[label], progress) for label, own in jobs.items()}
+    folders = {label: folder / digest(own[0].settings.model_dump(mode="json")) for label, own in jobs.items()}
+    plan = _Plan(benchmark, {folders[label]: own for label, own in variants.items()}, metrics, judges or {})
+    marker = _Marker(pipeline, plan, runner.batch_size)
 
-    real_features = [scorer.judges["fid"](rasters.read_picture(path)) for path in real]
-    rows = summarize_variants(benchmark, marks, size, real_features)
-    for row in rows:
-        row |= {
-            "folder": folders[row["label"]].name,
-            "settings": jobs[row["label"]][0].settings.model_dump(mode="json"),
-        }
-    warnings = list(
-        dict.fromkeys(
-            warning
-            for own in jobs.values()
-            for job in own
-            for warning in job.warnings
-            if "Nothing places" not in warning
-        )
-    )
-    notes = benchmark.notes + (
-        [f"{len(warnings)} different warnings were given, such as: {warnings[0]}"] if warnings else []
-    )
-    results = run | {
-        "device": f"{pipeline.model.device.type}, {pipeline.model.dtype}".replace("torch.", ""),
-        "cases": len(benchmark.cases),
-        "notes": notes,
-        "variants": rows,
+    run = {
+        "benchmark": name,
+        "model": pipeline.model.source.relative_to(folder).model_dump(exclude_none=True),
+        "judges": {
+            role: Path(own).name if Path(own).is_absolute() else own for role, own in marker.scorer.names.items()
+        },
     }
-    write_json(folder / "results.json", results)
-    write_report(folder, results, benchmark.cases)
+    cases = digest([(case.id, case.scene.model_dump_json(), repr(case.truth)) for case in benchmark.cases])
+    claim_folder(folder, run | {"cases": cases})
+    chunks = [chunk for own in plan.variants for chunk in chunks_of(own, count)]
+    with working(folder, runner.shard):
+        pending = runner.pending(chunks)
+        if progress:
+            progress(len(variants) * count - sum(chunk.left() for chunk in pending))
+        runner.run(marker, pending, progress)
+    with alone(folder):
+        if any(chunk.left() for chunk in chunks):
+            return None
+        size = next(iter(jobs.values()))[0].size
+        marks = {
+            label: [_mark(entry) for _, entry in entries_of(chunks_of(own, count))] for label, own in folders.items()
+        }
+        real_features = [marker.scorer.judges["fid"](rasters.read_picture(path)) for path in real]
+        rows = summarize_variants(benchmark, marks, size, real_features)
+        for row in rows:
+            row |= {
+                "folder": folders[row["label"]].name,
+                "settings": jobs[row["label"]][0].settings.model_dump(mode="json"),
+            }
+        device = (
+            "a Ray cluster"
+            if runner.ray
+            else f"{pipeline.model.device.type}, {pipeline.model.dtype}".replace("torch.", "")
+        )
+        results = run | {"device": device, "cases": count, "notes": benchmark.notes + _notes(jobs), "variants": rows}
+        if benchmark.has_layouts:
+            write_json(folder / "truth.json", coco_truth(benchmark.cases, size))
+        write_json(folder / "results.json", results)
+        write_report(folder, results, benchmark.cases)
     return results
 
 
-def _jobs(pipeline: Pipeline, benchmark: Benchmark, settings: Settings) -> list[Job]:
-    settings, jobs = settings.replace(seed=settings.seed or 0), []
-    for index, case in enumerate(benchmark.cases):
-        with blaming(f"Case {case.id}"):
-            jobs.append(pipeline.prepare(case.scene, settings, index))
+def _jobs(pipeline: Pipeline, benchmark: Benchmark, settings: Settings, indices: range) -> dict[int, Job]:
+    settings, jobs = settings.replace(seed=settings.seed or 0), {}
+    for index in indices:
+        with blaming(f"Case {benchmark.cases[index].id}"):
+            jobs[index] = pipeline.prepare(benchmark.cases[index].scene, settings, index)
     return jobs
+
+
+def _notes(jobs: Mapping[str, Mapping[int, Job]]) -> list[str]:
+    given = (warning for own in jobs.values() for job in own.values() for warning in job.warnings)
+    warnings = [warning for warning in dict.fromkeys(given) if "Nothing places" not in warning]
+    return [f"{len(warnings)} different warnings were given, such as: {warnings[0]}"] if warnings else []
 
 
 def _reference_pictures(reference: Path | None, cases: int) -> list[Path]:
     pictures = (
-        sorted(path for path in reference.glob("*") if path.suffix.lower() in PICTURE_SUFFIXES) if reference else []
+        sorted(path for path in reference.glob("*") if path.suffix.lower() in rasters.SUFFIXES) if reference else []
     )
     if min(len(pictures), cases) < 2:
         raise InputError("FID needs at least two cases, and a folder with at least two real pictures as --reference.")
     return pictures
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def _claim(folder: Path, run: dict[str, Any]) -> None:
-    """Take an empty folder, or one that the same run began."""
-    if (folder / "run.json").exists():
-        earlier = read_json(folder / "run.json")
-        if different := [key for key in run if earlier.get(key) != run[key]]:
-            raise InputError(f"{folder} was made with other {' and '.join(different)}. Choose another folder.")
-    elif any(not path.name.startswith(".") for path in folder.glob("*")):
-        raise InputError(f"{folder} has files that this command did not make. Choose another folder.")
-    else:
-        write_json(folder / "run.json", run)
-
-
-def _marks(
-    pipeline: Pipeline,
-    benchmark: Benchmark,
-    jobs: Sequence[Job],
-    scorer: Scorer,
-    folder: Path,
-    progress: Progress | None,
-) -> list[Mark]:
-    """An image is done once its mark is written. An unfinished batch is made again whole, to come out the same."""
-    paths, start = [folder / f"{index:06}.json" for index in range(len(jobs))], 0
-    for batch in batches(pipeline.model, jobs, None):
-        rows, start = range(start, start + len(batch)), start + len(batch)
-        if all(paths[row].exists() for row in rows):
-            if progress:
-                progress(len(batch) * batch[0].settings.steps)
-            continue
-        with Meter(pipeline.model.device) as meter:
-            results = list(pipeline.run(batch, progress=progress))
-        for row, result in zip(rows, results, strict=True):
-            mark = scorer(benchmark.cases[row], result.image)
-            mark.flagged, mark.seconds, mark.peak_bytes = result.flagged, meter.seconds / len(batch), meter.peak_bytes
-            if not result.flagged:
-                result.save(paths[row].with_suffix(".png"))
-            write_json(paths[row], asdict(mark))
-    return [_read_mark(path) for path in paths]
-
-
-def _read_mark(path: Path) -> Mark:
-    fields = read_json(path)
-    if not fields["flagged"] and not path.with_suffix(".png").exists():
-        raise InputError(
-            f"{path.with_suffix('.png')} is missing. Delete {path.name} beside it, and it will be made again."
-        )
-    fields["detections"] = [Detection(**found) for found in fields["detections"]]
-    return Mark(**fields)
+def _mark(entry: Entry) -> Mark:
+    fields = {key: value for key, value in entry.items() if key not in ("file", "detections")}
+    return Mark(**fields, detections=[Detection(**found) for found in entry["detections"]])

@@ -15,10 +15,10 @@ from reground.values import quoted
 MOST_BYTES = 256 * 2**20
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int | None = None) -> bytes:
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(f"{path} is over the limit of {MOST_BYTES // 2**20} MB. Split it.")
+        if path.stat().st_size > (most := most or MOST_BYTES):
+            raise InputError(f"{path} is over the limit of {most // 2**20} MB. Split it.")
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
@@ -31,8 +31,8 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    data = read_bytes(path)
+def read_json(path: Path, most_bytes: int | None = None) -> dict[str, Any]:
+    data = read_bytes(path, most_bytes)
     with blaming(path):
         return parse_json(data)
 

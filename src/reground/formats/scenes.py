@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from reground.errors import InputError, blaming
 from reground.formats.files import parse_json, read_bytes, read_text
@@ -34,10 +35,14 @@ def scenes_by_place(path: Path) -> dict[str, Scene]:
         texts = {str(path): read_bytes(path)}
     if not any(text.strip() for text in texts.values()):
         raise InputError(f'{path} is empty. Write a scene in it, such as {{"prompt": "a cat"}}.')
-    return {place: _parse(text, place, path.parent) for place, text in texts.items()}
+    return {place: parse_scene(text, place, path.parent) for place, text in texts.items()}
 
 
-def _parse(text: str | bytes, place: str, folder: Path) -> Scene:
+def scene_json(scene: Scene) -> dict[str, Any]:
+    return {"version": scene.version} | scene.model_dump(mode="json", exclude_defaults=True)
+
+
+def parse_scene(text: str | bytes, place: str, folder: Path) -> Scene:
     with blaming(place):
         fields = parse_json(text)
         resolve_paths(fields, folder)

@@ -23,7 +23,7 @@ from reground.models.text import TextEncoder, TwinTextEncoder
 from reground.models.unet import UNet, unsupported_features
 from reground.models.weights import load_component, reading
 from reground.settings import Settings
-from reground.source import DEFAULT_GROUNDING, NO_GROUNDING, ModelSource, split_lora
+from reground.source import DEFAULT_GROUNDING, NO_GROUNDING, ModelSource, split_weight
 
 if TYPE_CHECKING:
     from reground.models.safety import SafetyChecker
@@ -54,7 +54,7 @@ def load_model(
     for lora in source.lora or ():
         from reground.models.lora import merge_lora  # slow to import
 
-        merge_lora({"unet": unet, **text.modules}, *split_lora(lora))
+        merge_lora({"unet": unet, **text.modules}, *split_weight(lora))
     unasked = expect_regions and not source.grounding and not hasattr(unet, "position_net") and attaching.is_sd1(unet)
     source = source.replace(grounding=DEFAULT_GROUNDING) if unasked else source
     if source.grounding == NO_GROUNDING:

@@ -71,9 +71,11 @@ class TextEncoder:
     def read(self, texts: Sequence[str], padding: str, layer: int, *, normed: bool) -> tuple[Tensor, Tensor]:
         """The states of a layer, counted from the last, and each text's summary. Repeated texts are read once."""
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        length = self.length if padding == "max_length" else None
-        ids = self.tokenizer(list(rows), padding=padding, max_length=length)["input_ids"]
-        ids = torch.tensor(ids, device=self.encoder.device)
+        # Padded here: the tokenizer would keep its padding as state, which other threads would see.
+        tokens = self.tokenizer(list(rows))["input_ids"]
+        length = self.length if padding == "max_length" else max(map(len, tokens))
+        padded = [own + [self.tokenizer.pad_token_id] * (length - len(own)) for own in tokens]
+        ids = torch.tensor(padded, device=self.encoder.device)
         final = normed and layer == 1
         output = self.encoder(ids, output_hidden_states=not final)
         states = output.last_hidden_state if final else output.hidden_states[-layer]

@@ -5,10 +5,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from reground.methods import Step
 from reground.methods.maps import average, coarsest_layers
-from reground.sampling.denoiser import Denoiser
 from reground.sampling.job import Job
+from reground.sampling.loop import Moment
 
 RECORDED_STEPS = (0, 5, 10, 20, 30, 40)  # of 50
 
@@ -19,7 +18,8 @@ class AttentionRecord:
     def __init__(self) -> None:
         self._steps: list[Tensor] = []
 
-    def __call__(self, denoiser: Denoiser, latents: Tensor, step: Step) -> None:
+    def __call__(self, moment: Moment) -> None:
+        denoiser, latents, _, step = moment
         if any(map(step.reaches, RECORDED_STEPS)):
             layers = coarsest_layers(denoiser.model.unet.layers)
             maps = denoiser.observe(latents, step, range(len(latents)), layers, ["cross"])

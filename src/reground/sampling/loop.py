@@ -1,6 +1,7 @@
 """The one sampling loop."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,8 +17,24 @@ from reground.sampling.keeping import keeping_source, restore_kept
 from reground.sampling.samplers import Sampler
 from reground.sampling.splitting import SplitDenoiser
 
-# Called once a step, with the unit-variance latents that the step's prediction was made from.
-Watcher = Callable[[Denoiser, Tensor, Step], object]
+
+class Moment(NamedTuple):
+    """What a watcher is shown, once a step."""
+
+    denoiser: Denoiser
+    latents: Tensor  # of unit variance, as the prediction was made from them
+    prediction: Tensor
+    step: Step
+
+    def clean(self) -> Tensor:
+        """The clean latents that the prediction stands for."""
+        signal, noise = self.step.signal**0.5, (1 - self.step.signal) ** 0.5
+        if self.denoiser.model.schedule.get("prediction_type") == "v_prediction":
+            return signal * self.latents - noise * self.prediction
+        return (self.latents - noise * self.prediction) / signal
+
+
+Watcher = Callable[[Moment], object]
 
 
 # Guidance needs gradients even when the caller has turned them off.
@@ -46,10 +63,11 @@ def sample(model: Model, jobs: Sequence[Job], watchers: Sequence[Watcher] = ()) 
                 unit = guide(unit, stage.step)
             unit = restore_kept(jobs, unit, noise, stage.step.signal)
             latents = unit / stage.scale
-        latents = sampler.advance(latents, predictor.predict(unit, stage.step), stage, generators)
+        prediction = predictor.predict(unit, stage.step)
+        latents = sampler.advance(latents, prediction, stage, generators)
         if stage.begins:
             for watcher in watchers:
-                watcher(denoiser, unit, stage.step)
+                watcher(Moment(denoiser, unit, prediction, stage.step))
 
     for job, finite in zip(jobs, latents.isfinite().flatten(1).all(1).tolist(), strict=True):
         if not finite:

@@ -1,12 +1,12 @@
 """The world that the bundled `shapes` model knows: what it looks like, and how it is put into words."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from random import Random
 
 from PIL import Image, ImageDraw
 
+from reground.phrases import counted
 from reground.rasters import RGB
 from reground.relations import Box, area, shared_area
 from reground.scene import Region, Scene
@@ -133,12 +133,7 @@ def _random_boxes(rng: Random, count: int, aspect: float, overlap: float) -> lis
 
 def describe(phrases: list[str], background: str | None, black_and_white: bool = False) -> str:
     """A prompt such as "two red circles and a square on snow"."""
-    items = []
-    for phrase, count in Counter(phrases).items():
-        *colour, shape = phrase.split()
-        article = "an" if phrase.startswith("o") else "a"
-        items.append(f"{article} {phrase}" if count == 1 else " ".join([NUMBERS[count - 1], *colour, PLURALS[shape]]))
-    parts = [" and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))]
+    parts = [counted(phrases)]
     if background:
         parts.append("at night" if background == "night" else f"on {background}")
     if black_and_white:

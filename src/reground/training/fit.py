@@ -3,11 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 
 import torch
+from accelerate import Accelerator
 from torch import Tensor, nn
 
+from reground.errors import ReGroundError
 from reground.formats.files import atomic_write
 from reground.training.muon import Muon
 
@@ -16,6 +19,23 @@ logger = logging.getLogger(__name__)
 WARMUP_STEPS = 50
 DECAY_SHARE = 0.4
 CHECKPOINT_STEPS = 100
+
+
+@cache
+def accelerator() -> Accelerator:
+    """The processes that `accelerate launch` started, or this one alone. GPUs that can do so compute in bfloat16."""
+    return Accelerator(mixed_precision="bf16" if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else "no")
+
+
+class _Objective(nn.Module):
+    """Gradients are shared between processes only for what happens inside a module's `forward`."""
+
+    def __init__(self, module: nn.Module, losses_at: Callable[[int], Mapping[str, Tensor]]) -> None:
+        super().__init__()
+        self.trained, self._losses_at = module, losses_at
+
+    def forward(self, step: int) -> Mapping[str, Tensor]:
+        return self._losses_at(step)
 
 
 def fit(
@@ -35,18 +55,21 @@ def fit(
     optimizers = _optimizers(trained, learning_rate)
     first_step = 0
     if checkpoint and checkpoint.exists():
-        saved = torch.load(checkpoint, weights_only=True)
+        saved = torch.load(checkpoint, weights_only=True, map_location="cpu")
         first_step = saved["step"]
         module.load_state_dict(module.state_dict() | saved["parameters"])
         for optimizer, state in zip(optimizers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(state)
 
+    team = accelerator()
+    objective = team.prepare_model(_Objective(module, losses_at), device_placement=False)
     history, started = [], time.perf_counter()
     for step in range(first_step, steps):
-        losses = losses_at(step)
+        losses = objective(step)
         module.zero_grad()
-        torch.stack(list(losses.values())).sum().backward()
-        nn.utils.clip_grad_norm_(trained.values(), 1.0, error_if_nonfinite=True, foreach=True)
+        team.backward(torch.stack(list(losses.values())).sum())
+        if not nn.utils.clip_grad_norm_(trained.values(), 1.0, foreach=True).isfinite():
+            raise ReGroundError(f"The gradient is not finite at step {step}. Lower the learning rate.")
         rate = learning_rate * min(1.0, (step + 1) / WARMUP_STEPS, (steps - step) / (DECAY_SHARE * steps))
         for optimizer in optimizers:
             for group in optimizer.param_groups:
@@ -55,7 +78,7 @@ def fit(
 
         history.append([loss.item() for loss in losses.values()])
         done = step + 1
-        if done % CHECKPOINT_STEPS == 0 or done == steps:
+        if (done % CHECKPOINT_STEPS == 0 or done == steps) and team.is_main_process:
             means = zip(losses, torch.tensor(history).mean(0), strict=True)
             report = ", ".join(f"{name} {mean:.4f}" for name, mean in means)
             logger.info("step %d of %d, %.0f s: %s", done, steps, time.perf_counter() - started, report)

@@ -1,5 +1,6 @@
 """GLIGEN's recipe: grounding layers are trained, and the model under them stays frozen."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +16,12 @@ from reground.models.unet import UNet
 from reground.scene import Scene
 from reground.settings import Wiring
 from reground.training.denoising import denoising_errors, draw_timesteps
-from reground.training.fit import fit
+from reground.training.fit import accelerator, fit
 
 # GLIGEN starts its gates at zero, which also shuts out most of the gradient of a short run.
 FIRST_GATE = 0.3
 POINTING_WEIGHT = 0.2
+POINTING_CELLS = 256  # the maps of finer layers would take too much memory
 TIMESTEP_EXPONENT = 0.7  # the layout is decided while there is much noise
 
 
@@ -44,26 +46,30 @@ def train_grounding(
     pointing_steps: int = 0,
     checkpoint: Path | None = None,
 ) -> None:
-    """Train the grounding layers of `model` in place on `batch_at(step)`: latents and the scenes that they show.
+    """Train the grounding layers of `model` in place on `batch_at(number)`: latents and the scenes that they show.
 
     For the first `pointing_steps`, cells are also told which grounding token to attend to. That skips the
     long plateau in which the layers find out for themselves what a box's corners mean.
     """
-    unet, schedule = model.unet, DDPMScheduler.from_config(model.schedule)
+    unet, schedule, team = model.unet, DDPMScheduler.from_config(model.schedule), accelerator()
     for name, parameter in unet.module.named_parameters():
         parameter.requires_grad_(is_grounding_weight(name))
 
     def losses_at(step: int) -> dict[str, Tensor]:
-        latents, scenes = batch_at(step)
+        number = step * team.num_processes + team.process_index
+        latents, scenes = batch_at(number)
         text = model.text.encode([scene.prompt for scene in scenes])
         size = (latents.shape[3] * model.vae.factor, latents.shape[2] * model.vae.factor)
         context = unet.context(text, model.grounding_tokens(scenes), wiring, size)
-        probe = Probe([Tap(layer.name, "grounding") for layer in unet.layers if step < pointing_steps])
-        generator = torch.Generator().manual_seed(step)
+        coarse = [
+            own for own in unet.layers if math.prod(own.grid((latents.shape[2], latents.shape[3]))) <= POINTING_CELLS
+        ]
+        probe = Probe([Tap(layer.name, "grounding") for layer in coarse if step < pointing_steps])
+        generator = torch.Generator().manual_seed(number)
         timesteps = draw_timesteps(schedule, len(scenes), generator, TIMESTEP_EXPONENT)
         loss = denoising_errors(unet, schedule, latents.to(model.device), timesteps, context, generator, probe).mean()
         pointing = sum((_pointing_loss(attention, scenes) for attention in probe.maps.values()), 0 * loss.detach())
-        return {"denoising": loss, "pointing": POINTING_WEIGHT * pointing / len(unet.layers)}
+        return {"denoising": loss, "pointing": POINTING_WEIGHT * pointing / max(1, len(coarse))}
 
     fit(unet.module, losses_at, steps=steps, learning_rate=learning_rate, checkpoint=checkpoint)
     unet.module.requires_grad_(False)

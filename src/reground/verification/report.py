@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from reground.phrases import is_a
 from reground.relations import Box, iou
 from reground.scene import Scene
 from reground.values import quoted
@@ -37,18 +38,19 @@ class Verification:
     regions: tuple[RegionReport, ...]
     extras: tuple[Detection, ...]  # objects that no region asked for
     attempts: int = 1
+    strays: tuple[Detection, ...] = ()  # the extras of the settings' `classes`
 
     @property
     def passed(self) -> bool | None:
-        """False if a region is missing. Otherwise True, or None if one is unchecked."""
+        """False if a region is missing or there is a stray. Otherwise True, or None if a region is unchecked."""
         verdicts = [region.found for region in self.regions]
-        return False if False in verdicts else None if None in verdicts else True
+        return False if False in verdicts or self.strays else None if None in verdicts else True
 
     @property
     def merit(self) -> tuple[float, ...]:
-        """Orders attempts at one scene: by regions found, then by fewer extras, then by overlap."""
+        """Orders attempts at one scene: by regions found, then by fewer strays and extras, then by overlap."""
         found = [region.iou or 0.0 for region in self.regions if region.found]
-        return len(found), -len(self.extras), sum(found)
+        return len(found), -len(self.strays), -len(self.extras), sum(found)
 
     def __str__(self) -> str:
         extras = (
@@ -58,8 +60,10 @@ class Verification:
         return "\n".join([*map(str, self.regions), *extras, f"checked by {self.detector}, attempts: {self.attempts}"])
 
 
-def verify(image: Image.Image, scene: Scene, detector: Detector) -> Verification:
-    detections = detector(image, [region.phrase for region in scene.regions])
+def verify(image: Image.Image, scene: Scene, detector: Detector, classes: Sequence[str] = ()) -> Verification:
+    phrases = [region.phrase for region in scene.regions]
+    # A class that a phrase stands for is not asked for again, or the two would compete for its object.
+    detections = detector(image, [*phrases, *(name for name in classes if not any(is_a(own, name) for own in phrases))])
     detections = [found for found in detections if found.score >= detector.threshold]
     labels, boxes = [detector.labels_for(region.phrase) for region in scene.regions], scene.boxes
     pairs = match_regions(boxes, labels, detections)
@@ -82,7 +86,10 @@ def verify(image: Image.Image, scene: Scene, detector: Detector) -> Verification
         for index, found in enumerate(detections)
         if index not in taken and all(iou(box, found.box) < LEAST_IOU for box in unchecked)
     ]
-    return Verification(detector.name, tuple(regions), tuple(extras))
+    watched = [*classes, *(own for own in phrases if any(is_a(own, name) for name in classes))] if extras else []
+    barred = {label for name in watched for label in detector.labels_for(name)}
+    strays = tuple(found for found in extras if found.label in barred)
+    return Verification(detector.name, tuple(regions), tuple(extras), strays=strays)
 
 
 def match_regions(

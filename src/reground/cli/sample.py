@@ -1,0 +1,80 @@
+"""Draw random layouts, or jittered copies of existing ones, as a file of scenes."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from random import Random
+
+from reground.cli.console import check_count
+from reground.cli.convert import add_scenes_output_arguments, add_template_argument, read_templates
+from reground.datasets.conversion import MOST_BOXES
+from reground.datasets.sampling import jittered_layouts, new_layouts
+from reground.errors import InputError
+from reground.formats.scene_lines import check_lines_path, write_scene_lines
+from reground.formats.scenes import read_scenes
+from reground.scene import Scene
+from reground.source import split_weight
+from reground.values import quoted
+
+MOST_SCENES = 10_000_000
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-n", "--count", type=int, default=100, metavar="N", help="scenes; default 100")
+    parser.add_argument(
+        "--classes", nargs="+", default=[], metavar="NAME[:WEIGHT]", help="the weight is 1 unless given"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default 0")
+    new = parser.add_argument_group("new layouts")
+    new.add_argument("--objects", nargs=2, type=int, metavar=("LEAST", "MOST"), help="in a scene; default 1 3")
+    new.add_argument(
+        "--sizes", nargs=2, type=float, metavar=("LEAST", "MOST"), help="a box's side, as a fraction; default 0.25 0.55"
+    )
+    new.add_argument("--overlap", type=float, metavar="SHARE", help="of a box that another may cover; default 0")
+    add_template_argument(parser)
+    old = parser.add_argument_group("copies of layouts")
+    old.add_argument("--scene", type=Path, metavar="FILE", help="the scenes to copy")
+    old.add_argument(
+        "--jitter", type=float, metavar="SHARE", help="of a box's size, by which it moves and grows; default 0.1"
+    )
+    add_scenes_output_arguments(parser)
+
+
+def run(options: Namespace) -> int:
+    check_count(options.count, MOST_SCENES)
+    check_lines_path(options.output)
+    weights = dict(map(split_weight, options.classes))
+    if bad := [name for name, weight in weights.items() if weight <= 0]:
+        raise InputError(f"The class {quoted(bad[0])} has the weight {weights[bad[0]]:g}. Use one above 0.")
+    scenes = (_copies if options.scene else _new)(options, Random(options.seed), weights)
+    write_scene_lines(options.output, islice(scenes, options.count), overwrite=options.force)
+    described = json.dumps({"path": str(options.output), "scenes": options.count})
+    print(described if options.json else f"saved {options.output} ({options.count} scenes)")
+    return 0
+
+
+def _new(options: Namespace, rng: Random, weights: dict[str, float]) -> Iterator[Scene]:
+    if not weights or options.jitter is not None:
+        raise InputError("Give --classes for new layouts, or --scene FILE for copies with --jitter.")
+    counts, sizes, overlap = options.objects or (1, 3), options.sizes or (0.25, 0.55), options.overlap or 0
+    _check_range("--objects", counts, 1, MOST_BOXES)
+    _check_range("--sizes", sizes, 0.01, 1)
+    _check_range("--overlap", [overlap], 0, 1)
+    return new_layouts(rng, weights, counts, sizes, overlap, read_templates(options))
+
+
+def _copies(options: Namespace, rng: Random, weights: dict[str, float]) -> Iterator[Scene]:
+    for flag in ("objects", "sizes", "overlap", "template"):
+        if getattr(options, flag) is not None:
+            raise InputError(f"--{flag} is for new layouts, and copies keep their own. Leave out it or --scene.")
+    jitter = 0.1 if options.jitter is None else options.jitter
+    _check_range("--jitter", [jitter], 0, 0.5)
+    return jittered_layouts(rng, read_scenes(options.scene), weights, jitter)
+
+
+def _check_range(flag: str, values: list[float] | tuple[float, ...], least: float, most: float) -> None:
+    if not least <= values[0] <= values[-1] <= most:
+        order = ", the smaller first" * (len(values) > 1)
+        raise InputError(f"{flag} is {' '.join(f'{value:g}' for value in values)}. Use {least} to {most}{order}.")

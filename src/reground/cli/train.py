@@ -1,0 +1,56 @@
+"""Train grounding layers on annotated images, over a frozen model. Run it again to resume."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from random import Random
+from typing import get_args
+
+from reground.cli.convert import add_annotation_arguments, read_images, read_templates
+from reground.cli.request import add_weights_arguments, read_source
+from reground.errors import InputError
+from reground.formats.files import check_writable
+from reground.settings import Wiring
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_annotation_arguments(parser)
+    parser.add_argument("--images", type=Path, metavar="DIR", help="by default the folder of the annotations")
+    training = parser.add_argument_group("training", "For several GPUs, start it with: accelerate launch -m reground")
+    training.add_argument("--steps", type=int, default=8000, metavar="N", help="default 8000")
+    training.add_argument("--batch-size", type=int, default=8, metavar="N", help="on each device; default 8")
+    training.add_argument("--learning-rate", type=float, metavar="N", help="by default 0.128 over the U-Net's width")
+    training.add_argument("--wiring", choices=get_args(Wiring), default="sequential", help="default sequential")
+    training.add_argument("--seed", type=int, default=0, metavar="N", help="default 0")
+    add_weights_arguments(parser.add_argument_group("model"))
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("grounding.safetensors"), metavar="FILE", help="for --grounding"
+    )
+    parser.add_argument("--force", action="store_true", help="replace a file that exists")
+
+
+def run(options: Namespace) -> int:
+    for name in ("steps", "batch_size", "learning_rate"):
+        if (value := getattr(options, name)) is not None and not 0 < value < float("inf"):
+            raise InputError(f"--{name.replace('_', '-')} is {value}. Use a number above 0.")
+    if options.output.suffix.lower() != ".safetensors":
+        raise InputError(
+            f"{options.output} could not be read back by that name. Use {options.output.stem}.safetensors."
+        )
+    check_writable(options.output, overwrite=options.force)
+    templates, rng = read_templates(options), Random(0)
+    images = [image for image in read_images(options) if image.objects]
+    if not images:
+        raise InputError(f"{options.input} has no image with boxes. Check the path.")
+    for image in images:
+        image.caption = image.caption or templates.prompt([label for label, _ in image.objects], rng)
+
+    from reground.training.run import train
+
+    logging.basicConfig(format="reground: %(message)s")
+    logging.getLogger("reground.training").setLevel(logging.INFO)
+    folder = options.images or (options.input if options.input.is_dir() else options.input.parent)
+    numbers = {name: getattr(options, name) for name in ("steps", "batch_size", "learning_rate", "wiring", "seed")}
+    train(images, folder, read_source(options), options.output, **numbers)
+    print(f"saved {options.output}")
+    return 0

@@ -1,0 +1,87 @@
+"""A `.jsonl` file of scenes that is too long to hold, read a stretch at a time."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Self, TextIO
+
+from reground.errors import InputError
+from reground.formats.files import atomic_write
+from reground.formats.scenes import parse_scene, scene_json
+from reground.scene import Scene, tidy_text
+
+
+@dataclass(frozen=True)
+class SceneLines:
+    path: Path
+    count: int
+    digest: str  # the same whatever the line ends and blank lines
+    phrases: frozenset[str]
+    starts: dict[int, tuple[int, int]]  # for the first scene of each stretch: its offset, and the lines before it
+    stamp: tuple[int, int]  # the file's size and time of change
+
+    @classmethod
+    def index(cls, path: Path, stretch: int) -> Self:
+        if path.suffix.lower() != ".jsonl":
+            raise InputError(
+                f"{path} is not a .jsonl file of scenes. Make one with reground convert or reground sample."
+            )
+        digest, phrases, starts, count = hashlib.sha256(), set[str](), {0: (0, 0)}, 0
+        with _opened(path) as file:
+            for count, (number, line) in enumerate(_lines(file, 0), 1):
+                digest.update(line.encode())
+                try:
+                    phrases.update(region["phrase"].strip() for region in json.loads(line).get("regions", ()))
+                except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+                    parse_scene(line, f"{path}, line {number}", path.parent)  # says what is wrong
+                if count % stretch == 0:
+                    starts[count] = (file.tell(), number)
+        if not count:
+            raise InputError(f"{path} is empty. Write a scene on each line.")
+        return cls(
+            path, count, digest.hexdigest()[:16], frozenset(map(tidy_text, phrases)) - {""}, starts, _stamp(path)
+        )
+
+    def read(self, indices: range) -> Iterator[tuple[str, Scene]]:
+        """One stretch, each scene with the place that messages should name."""
+        with _opened(self.path) as file:
+            if _stamp(self.path) != self.stamp:
+                raise InputError(f"{self.path} was changed during the run. Put it back, and run again.")
+            offset, before = self.starts[indices.start]
+            file.seek(offset)
+            for number, line in islice(_lines(file, before), len(indices)):
+                yield (place := f"{self.path}, line {number}"), parse_scene(line, place, self.path.parent)
+
+
+def check_lines_path(path: Path) -> None:
+    if path.suffix.lower() != ".jsonl":
+        raise InputError(f"{path} could not be read back by that name. Use {path.stem}.jsonl.")
+
+
+def write_scene_lines(path: Path, scenes: Iterable[Scene], *, overwrite: bool) -> None:
+    with atomic_write(path, overwrite=overwrite) as file:
+        file.writelines(json.dumps(scene_json(scene), ensure_ascii=False).encode() + b"\n" for scene in scenes)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, int(path.stat().st_mtime)
+
+
+def _lines(file: TextIO, before: int) -> Iterator[tuple[int, str]]:
+    numbered = enumerate(iter(file.readline, ""), before + 1)
+    return ((number, line.strip()) for number, line in numbered if line.strip())
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

@@ -1,0 +1,67 @@
+"""Making the images of a chunk. One machine, each shard and each Ray actor all do it this way."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+import torch
+
+from reground.errors import SamplingError
+from reground.pipeline import Pipeline
+from reground.result import Result
+from reground.runs.chunk import Chunk, Entry
+from reground.runs.meter import Meter
+from reground.sampling.batching import batches
+from reground.sampling.job import Job
+
+Plan = TypeVar("Plan")
+Progress = Callable[[int], object]  # told how many more scenes are done
+
+
+class Worker(ABC, Generic[Plan]):
+    """Built from a pipeline and a plan. The plan is all that is sent to another machine."""
+
+    def __init__(self, pipeline: Pipeline, plan: Plan, batch_size: int | None = None) -> None:
+        self.pipeline, self.plan, self.batch_size = pipeline, plan, batch_size
+
+    @abstractmethod
+    def jobs(self, chunk: Chunk) -> dict[int, Job]:
+        """By the scenes' indices."""
+
+    @abstractmethod
+    def keep(self, chunk: Chunk, index: int, result: Result) -> Entry:
+        """Save what is wanted of a result, and say what to record."""
+
+    def __call__(self, chunk: Chunk, progress: Progress | None = None) -> None:
+        entries = chunk.entries()
+        left = sorted((job.size, index, job) for index, job in self.jobs(chunk).items() if index not in entries)
+        indices = (index for _, index, _ in left)
+        for results, meter in self._batches(job for _, _, job in left):
+            cost = {"seconds": meter.seconds / len(results), "peak_bytes": meter.peak_bytes}
+            for result, index in zip(results, indices, strict=False):
+                entries[index] = self.keep(chunk, index, result) | cost
+            chunk.write(entries)
+            if progress:
+                progress(len(results))
+
+    def _batches(self, jobs: Iterable[Job]) -> Iterator[tuple[list[Result], Meter]]:
+        """A batch that runs out of device memory is halved, and so are all after it."""
+        for batch in batches(self.pipeline.model, jobs, self.batch_size):
+            if len(batch) <= (self.batch_size or len(batch)) and (made := self._attempt(batch)):
+                yield made
+            else:
+                yield from self._batches(batch)
+
+    def _attempt(self, batch: Sequence[Job]) -> tuple[list[Result], Meter] | None:
+        try:
+            with Meter(self.pipeline.model.device) as meter:
+                return list(self.pipeline.run(batch, batch_size=len(batch))), meter
+        except RuntimeError as error:
+            if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says it
+                raise
+            if len(batch) == 1:
+                raise SamplingError(
+                    "The device has too little memory for one image. Try --offload or --tiled-vae."
+                ) from None
+        self.batch_size = len(batch) // 2
+        return None

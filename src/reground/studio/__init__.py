@@ -1,0 +1,1 @@
+"""The web editor, and the HTTP API behind it."""

@@ -1,0 +1,174 @@
+"""The routes."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Collection
+from concurrent.futures import CancelledError
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+
+from reground import __version__
+from reground.errors import ReGroundError
+from reground.pipeline import Pipeline
+from reground.planning.planner import Planner, check_request
+from reground.studio.about import describe
+from reground.studio.command import equivalent_command
+from reground.studio.drawing import Drawer
+from reground.studio.guard import Guard, refusal_response
+from reground.studio.history import History
+from reground.studio.messages import (
+    About,
+    Command,
+    Entry,
+    JobRequest,
+    JobState,
+    Opened,
+    Planned,
+    PlanRequest,
+    Problem,
+    Refusal,
+)
+from reground.studio.opening import editable, open_upload
+from reground.studio.orders import placing, read_order, read_scene
+from reground.studio.tasks import Cancelled, Task, Tasks
+
+logger = logging.getLogger(__name__)
+
+FILE_BODY = {
+    "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+}
+
+
+def create_app(
+    pipeline: Pipeline,
+    history_folder: Path,
+    load_planner: Callable[[], Planner],
+    token: str | None = None,
+    host_names: Collection[str] = (),
+) -> FastAPI:
+    """The planner is loaded when it is first asked for. With a `token`, every request needs it."""
+    about, history, planner = describe(pipeline.model), History(history_folder), cache(load_planner)
+    tasks, drawer = Tasks(about.limits.waiting_jobs), Drawer(pipeline, history, about.model)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        tasks.close()
+
+    app = FastAPI(
+        title="ReGround Studio",
+        version=__version__,
+        lifespan=lifespan,
+        docs_url=None,  # these two pages load scripts from other sites
+        redoc_url=None,
+        responses={"4XX": {"model": Problem}, 503: {"model": Problem, "description": "The queue is full"}},
+    )
+    app.add_middleware(Guard, token=token, names=host_names, most_bytes=about.limits.upload_bytes)
+    app.add_exception_handler(Refusal, _refuse)
+    app.add_exception_handler(RequestValidationError, _refuse)
+
+    @app.get("/api/about", summary="The model, its defaults, an example and the limits")
+    def get_about() -> About:
+        return about
+
+    @app.post("/api/jobs", status_code=202, summary="Check a scene and queue its images")
+    def add_job(request: JobRequest) -> JobState:
+        tasks.check_room()
+        return _state(tasks.submit(partial(drawer.draw, read_order(pipeline, request, about.limits))))
+
+    @app.get("/api/jobs/{id}", summary="A job's state, once it has ended or `wait` seconds have passed")
+    async def get_job(id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, preview: bool = False) -> JobState:
+        task = tasks.find(id)
+        task.preview_wanted |= preview
+        await _ended(task, wait)
+        return _state(task)
+
+    @app.delete("/api/jobs/{id}", summary="Cancel a job. One that is running stops after its current step")
+    async def cancel_job(id: str) -> JobState:
+        (task := tasks.find(id)).cancel()
+        return _state(task)
+
+    @app.post("/api/plan", summary="Have the language model lay a prompt out, or change a scene")
+    async def plan(request: PlanRequest) -> Planned:
+        scene = None if request.scene is None else await run_in_threadpool(read_scene, request.scene)
+        with placing("text"):
+            check_request(request.text)
+        task = tasks.submit(lambda _: planner().edit(scene, request.text) if scene else planner().plan(request.text))
+        await _ended(task, None)
+        if problem := _problem(task):
+            raise Refusal(problem.message, "text", 502)
+        return Planned(scene=editable(task.future.result().scene), repairs=list(task.future.result().repairs))
+
+    @app.post("/api/open", summary="Read a scene file, an earlier PNG or a photo", openapi_extra=FILE_BODY)
+    async def open_file(request: Request, as_photo: bool = False) -> Opened:
+        data = await request.body()
+        with placing("file"):
+            return await run_in_threadpool(open_upload, data, as_photo)
+
+    @app.post("/api/command", summary="The command line that makes the same images")
+    def get_command(request: JobRequest) -> Command:
+        return equivalent_command(read_order(pipeline, request, about.limits), pipeline.model.source)
+
+    @app.get("/api/history", summary="Finished jobs, the newest first")
+    def get_history(before: str | None = None, limit: Annotated[int, Query(ge=1, le=200)] = 40) -> list[Entry]:
+        return list(islice(history.entries(before), limit))
+
+    @app.get("/api/history/{id}/request", summary="What to post to /api/jobs to make an entry again")
+    def get_request(id: str) -> FileResponse:
+        return FileResponse(history.file(id, "request.json"))
+
+    @app.get("/api/history/{id}/{number}.png", summary="An image, with its scene and settings inside")
+    def get_picture(id: str, number: int) -> FileResponse:
+        return FileResponse(history.file(id, f"{number}.png"))
+
+    @app.delete("/api/history/{id}", status_code=204, summary="Delete an entry and its images")
+    def remove_entry(id: str) -> None:
+        history.remove(id)
+
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    return app
+
+
+async def _ended(task: Task, seconds: float | None) -> None:
+    """Waits without holding a thread, and leaves the task alone if the client goes away."""
+    if not task.future.done() and seconds != 0:
+        waiter = asyncio.wrap_future(task.future)
+        waiter.add_done_callback(lambda own: own.cancelled() or own.exception())  # reported by `_problem`
+        await asyncio.wait([waiter], timeout=seconds)
+
+
+def _state(task: Task) -> JobState:
+    future = task.future
+    if not future.done():
+        status: Any = "running" if future.running() else "waiting"
+        return JobState(id=task.id, status=status, progress=task.progress, preview=task.preview)
+    if future.cancelled() or isinstance(future.exception(), Cancelled):
+        return JobState(id=task.id, status="cancelled")
+    if problem := _problem(task):
+        return JobState(id=task.id, status="failed", problem=problem)
+    return JobState(id=task.id, status="done", progress=1, entry=future.result())
+
+
+def _problem(task: Task) -> Problem | None:
+    error = CancelledError("It was cancelled.") if task.future.cancelled() else task.future.exception()
+    if error and not isinstance(error, ReGroundError | OSError | CancelledError):
+        logger.error("A job failed.", exc_info=error)
+        return Problem(message=f"The job failed with {type(error).__name__}. The server's log has the details.")
+    return Problem(message=str(error)) if error else None
+
+
+def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        error = Refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
+    assert isinstance(error, Refusal)
+    return refusal_response(error)

@@ -1,0 +1,85 @@
+"""Doing an order: progress, previews, and its entry in the history."""
+
+import itertools
+import time
+from functools import cached_property
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from reground import rasters
+from reground.pipeline import Pipeline
+from reground.result import Result
+from reground.sampling.loop import Moment
+from reground.studio.history import History
+from reground.studio.messages import Entry, Picture, Verdict
+from reground.studio.orders import Order
+from reground.studio.tasks import Task
+
+VERDICTS = {True: "found", False: "missing", None: "unchecked"}
+
+
+class Drawer:
+    def __init__(self, pipeline: Pipeline, history: History, model_name: str) -> None:
+        self._pipeline, self._history, self._model_name = pipeline, history, model_name
+
+    def draw(self, order: Order, task: Task) -> Entry:
+        started, steps = time.perf_counter(), sum(job.settings.steps for _, jobs in order.columns for job in jobs)
+
+        def advance(images: int) -> None:
+            task.progress = min(1.0, task.progress + images / steps)
+
+        def watch(moment: Moment) -> None:
+            task.check()
+            if task.preview_wanted:
+                task.preview, task.preview_wanted = self._preview(moment.clean()[0]), False
+
+        task.check()
+        columns = [
+            [(label, result) for result in self._pipeline.run(jobs, progress=advance, watcher=watch)]
+            for label, jobs in order.columns
+        ]
+        made = [pair for row in zip(*columns, strict=True) for pair in row]
+        entry = Entry(
+            id=task.id,
+            prompt=order.scene.prompt,
+            model=self._model_name,
+            seconds=time.perf_counter() - started,
+            warnings=list(dict.fromkeys(warning for _, result in made for warning in result.warnings)),
+            pictures=[_picture(f"api/history/{task.id}/{at}.png", *pair) for at, pair in enumerate(made)],
+        )
+        self._history.add(entry, order.as_request(), [result for _, result in made])
+        return entry
+
+    def _preview(self, latent: Tensor) -> str:
+        """A pixel for each cell, by a linear map that costs nothing beside the VAE."""
+        cells = latent.permute(1, 2, 0).cpu()
+        colours = cells @ self._colour_map[:-1] + self._colour_map[-1]
+        return rasters.encode(Image.fromarray(((colours + 1) * 127.5).clamp(0, 255).byte().numpy()))
+
+    @cached_property
+    def _colour_map(self) -> Tensor:
+        """Fitted to the latents of plain colours."""
+        model, colours = self._pipeline.model, torch.tensor([*itertools.product((-0.8, 0.0, 0.8), repeat=3)])
+        model.summon("vae")
+        latents = model.vae.encode(colours[..., None, None].expand(-1, -1, 32, 32)).mean((2, 3)).cpu()
+        return torch.linalg.lstsq(
+            torch.nn.functional.pad(latents, (0, 1), value=1), colours, 0.02, driver="gelsd"
+        ).solution
+
+
+def _picture(url: str, label: str, result: Result) -> Picture:
+    report, scene = result.verification, result.scene
+    regions = [Verdict(phrase=region.phrase, box=box) for region, box in zip(scene.regions, scene.boxes, strict=True)]
+    if report:
+        pairs = zip(regions, report.regions, strict=True)
+        regions = [own.model_copy(update={"verdict": VERDICTS[found.found], "iou": found.iou}) for own, found in pairs]
+    return Picture(
+        url=None if result.flagged else url,
+        label=label,
+        seed=result.seed,
+        size=result.image.size,
+        passed=report.passed if report else None,
+        regions=regions,
+    )

@@ -1,0 +1,48 @@
+"""Finished jobs on disk: a folder each, with its images, its request and, written last, its entry."""
+
+import logging
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from reground.formats.files import read_json, write_json
+from reground.result import Result
+from reground.studio.messages import Entry, Refusal
+
+logger = logging.getLogger(__name__)
+
+
+class History:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds prompts and photos
+        self._folder = folder
+
+    def add(self, entry: Entry, request: dict[str, Any], results: Sequence[Result]) -> None:
+        folder = self._folder / entry.id
+        for number, result in enumerate(results):
+            if not result.flagged:
+                result.save(folder / f"{number}.png")
+        write_json(folder / "request.json", request)
+        write_json(folder / "entry.json", entry.model_dump(mode="json"))
+
+    def entries(self, before: str | None = None) -> Iterator[Entry]:
+        """The newest first. One that cannot be read is named in the log, and left on the disk."""
+        for path in sorted(self._folder.glob("*/entry.json"), reverse=True):
+            try:
+                if before is None or path.parent.name < before:
+                    yield Entry(**read_json(path))
+            except ValueError:
+                logger.warning("%s is damaged or from a later release, and is not shown.", path)
+
+    def file(self, id: str, name: str) -> Path:
+        path = self._folder / id / name
+        if not re.fullmatch("[0-9a-f]{26}", id) or not path.is_file():
+            raise Refusal("The history has no such entry.", status=404)
+        return path
+
+    def remove(self, id: str) -> None:
+        entry = self.file(id, "entry.json")
+        entry.unlink()
+        shutil.rmtree(entry.parent)

@@ -1,0 +1,68 @@
+"""The one bounded queue through which all work with a model goes."""
+
+import secrets
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+from reground.studio.messages import Refusal
+
+REMEMBERED = 200  # tasks that can still be asked about once they have ended
+
+
+class Cancelled(Exception):
+    pass
+
+
+@dataclass
+class Task:
+    # Ids sort by time, and cannot be guessed.
+    id: str = field(default_factory=lambda: f"{time.time_ns() // 1000:014x}{secrets.token_hex(6)}")
+    future: Future[Any] = field(default_factory=Future)
+    progress: float = 0.0
+    preview: str | None = None
+    preview_wanted: bool = False
+    stopping: bool = False
+
+    def cancel(self) -> None:
+        self.stopping = True
+        self.future.cancel()
+
+    def check(self) -> None:
+        """For the work to call between its steps."""
+        if self.stopping:
+            raise Cancelled
+
+
+class Tasks:
+    def __init__(self, most_waiting: int) -> None:
+        self._most_waiting, self._lock = most_waiting, threading.Lock()
+        self._executor, self._tasks = ThreadPoolExecutor(1, "reground"), OrderedDict[str, Task]()
+
+    def check_room(self) -> None:
+        if sum(not task.future.done() for task in list(self._tasks.values())) > self._most_waiting:
+            raise Refusal(f"The studio is busy: {self._most_waiting} jobs are waiting. Try again soon.", status=503)
+
+    def submit(self, work: Callable[[Task], Any]) -> Task:
+        with self._lock:
+            self.check_room()
+            task = Task()
+            task.future = self._executor.submit(work, task)
+            self._tasks[task.id] = task
+            for old in [own for own in self._tasks.values() if own.future.done()][:-REMEMBERED]:
+                del self._tasks[old.id]
+        return task
+
+    def find(self, id: str) -> Task:
+        if not (task := self._tasks.get(id)):
+            raise Refusal("There is no such job. If it finished, it is in the history.", status=404)
+        return task
+
+    def close(self) -> None:
+        for task in list(self._tasks.values()):
+            task.cancel()
+        self._executor.shutdown()

@@ -1,0 +1,83 @@
+"""Annotated images as training batches."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+from random import Random
+
+import torch
+from PIL import ImageOps
+from torch import Tensor
+
+from reground import rasters
+from reground.errors import InputError, blaming
+from reground.formats.annotations.finding import visible_files
+from reground.formats.annotations.record import Annotated, Size
+from reground.models.autoencoder import as_pixels
+from reground.models.grounding import SLOTS
+from reground.models.model import Model
+from reground.relations import area, clipped
+from reground.scene import Region, Scene
+
+UNCONDITIONAL_SHARE = 0.1  # classifier-free guidance needs a model that also works with no prompt and no boxes
+LEAST_VISIBLE = 0.25  # of a box, after the crop
+CACHED_LATENTS = 20_000  # 1.3 GB for SD 1.x
+
+
+def find_pictures(images: Sequence[Annotated], folder: Path) -> list[Path]:
+    """Each image's file: by its path from `folder`, or else by its name anywhere below."""
+    by_name: dict[str, list[Path]] = {}
+    for file in visible_files(folder):
+        if file.suffix.lower() in rasters.SUFFIXES:
+            by_name.setdefault(file.name, []).append(file)
+    paths = []
+    for image in images:
+        name = PureWindowsPath(image.name)
+        exact = folder / name.as_posix()
+        found = [exact] if exact.is_file() else by_name.get(name.name, [])
+        if len(found) != 1:
+            raise InputError(
+                f"{folder} has {len(found) or 'no'} images named {image.name}. Name their folder with --images."
+            )
+        paths.append(found[0])
+    return paths
+
+
+class Examples:
+    """Every image is cropped about its centre to a square of the model's size, as in GLIGEN's training."""
+
+    def __init__(self, model: Model, images: Sequence[Annotated], paths: Sequence[Path], batch_size: int) -> None:
+        self._model, self._paths, self._batch_size = model, paths, batch_size
+        self._latent, self._scenes = lru_cache(CACHED_LATENTS)(self._encode), []
+        for image, path in zip(images, paths, strict=True):
+            with blaming(path):
+                size = rasters.upright_size(path)
+                if image.size and abs(size[0] * image.size[1] / (size[1] * image.size[0]) - 1) > 0.02:
+                    raise InputError(
+                        f"It is {size[0]} x {size[1]}, and was annotated as {image.size[0]} x {image.size[1]}. "
+                        "Mend its rotation or its annotation."
+                    )
+                self._scenes.append(scene := _cropped(image, size))
+                for text in (scene.prompt, *(region.phrase for region in scene.regions)):
+                    model.text.check(text, "Its caption or class")
+
+    def batch(self, number: int) -> tuple[Tensor, list[Scene]]:
+        rng = Random(f"batch {number}")
+        rows = rng.choices(range(len(self._scenes)), k=self._batch_size)
+        scenes = [Scene(prompt="") if rng.random() < UNCONDITIONAL_SHARE else self._scenes[row] for row in rows]
+        return torch.stack([self._latent(row) for row in rows]), scenes
+
+    @torch.no_grad()
+    def _encode(self, row: int) -> Tensor:
+        picture = rasters.read_picture(self._paths[row]).convert("RGB")
+        return self._model.vae.encode(as_pixels([ImageOps.fit(picture, (self._model.native_side,) * 2)]))[0].cpu()
+
+
+def _cropped(image: Annotated, size: Size) -> Scene:
+    zoom, regions = [side / min(size) for side in size], []
+    for label, (x0, y0, x1, y1) in sorted(image.objects, key=lambda own: -area(own[1])):
+        x0, x1 = (0.5 + (x - 0.5) * zoom[0] for x in (x0, x1))
+        y0, y1 = (0.5 + (y - 0.5) * zoom[1] for y in (y0, y1))
+        if area(box := clipped((x0, y0, x1, y1))) >= LEAST_VISIBLE * area((x0, y0, x1, y1)):
+            regions.append(Region(phrase=label, box=box))
+    return Scene(prompt=image.caption or "", regions=regions[:SLOTS])
