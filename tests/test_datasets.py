@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -55,10 +56,13 @@ def assert_same_set(folder, whole):
     for name in ("annotations.json", "rejected.jsonl", "summary.json"):
         ours, theirs = (without_scores(own / name) for own in (Path(folder), whole))
         assert ours == theirs
-    names = sorted(os.listdir(whole / "images"))
-    assert sorted(os.listdir(Path(folder, "images"))) == names
+    assert image_names(folder) == (names := image_names(whole))
     # Another number of threads rounds differently.
     assert max(levels_apart(*(Image.open(Path(own, "images", name)) for own in (folder, whole))) for name in names) <= 1
+
+
+def image_names(folder):
+    return sorted(path.name for path in Path(folder, "images").iterdir())
 
 
 def without_scores(path):
@@ -80,7 +84,7 @@ def test_the_labels_are_what_is_in_the_images_and_other_tools_read_them(whole):
 
     coco, summary = COCO(whole / "annotations.json"), json.loads((whole / "summary.json").read_text())
     rejected = (whole / "rejected.jsonl").read_text().splitlines()
-    assert summary["images"] == len(coco.imgs) == len(os.listdir(whole / "images")) == COUNT - len(rejected) > COUNT / 2
+    assert summary["images"] == len(coco.imgs) == len(image_names(whole)) == COUNT - len(rejected) > COUNT / 2
     assert sum(own["labelled"] for own in summary["classes"].values()) == len(coco.anns)
     for image in coco.imgs.values():
         path = whole / "images" / image["file_name"]
@@ -134,12 +138,12 @@ def test_what_joins_the_set_and_why_the_rest_does_not(reground, monkeypatch, fig
 
 def test_a_run_killed_three_times_makes_the_same_set(scenes, whole, reground):
     command = [sys.executable, "-m", "reground", "dataset", scenes, *QUICK]
-    for stop, count in [(signal.SIGKILL, 1), (signal.SIGINT, 30), (signal.SIGKILL, 55)]:
+    for stop, count in [(signal.SIGKILL, 2), (signal.SIGINT, 34), (signal.SIGKILL, 60)]:
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            wait_until(lambda count=count: len(list(Path().glob("dataset/images/*.png"))) >= count, process)
+            wait_until(lambda count=count: any(int(own.stem) >= count for own in Path().glob("dataset/images/*.png")), process)
             process.send_signal(stop)
         assert done("dataset") < COUNT
-    finished = {path: path.stat().st_mtime_ns for path in sorted(Path().glob("dataset/images/*.png"))[:30]}
+    finished = {path: path.stat().st_mtime_ns for path in sorted(Path().glob("dataset/images/*.png")) if int(path.stem) < 56}
     assert reground("dataset", scenes, *QUICK)[0] == 0
     assert_same_set("dataset", whole)
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
@@ -237,18 +241,20 @@ def test_a_folder_of_the_first_release_opens_whole(reground, monkeypatch):
 
 
 @pytest.fixture
-def cluster():
-    """Two nodes on loopback, with a core each."""
+def cluster(tmp_path):
+    """Two nodes on loopback, with a core each. Ray would replace 127.0.0.1 by the outside address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    # Without clustering, Ray does not look for this machine's outside address.
-    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}
+    environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "HOME": str(tmp_path)}
+    # Unless this file names a provider, the head asks the clouds' metadata addresses, even with statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     start = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--num-gpus=0"]
-    start += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", "--disable-usage-stats"]
+    start += ["--node-ip-address=127.0.0.2", "--object-store-memory=100000000", "--disable-usage-stats"]
     with tempfile.TemporaryDirectory() as folder:  # pytest's own is too long a path for Ray's sockets
         roles = [
             ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={folder}"],
-            [f"--address=127.0.0.1:{port}"],
+            [f"--address=127.0.0.2:{port}"],
         ]
         nodes = []
         try:
@@ -259,7 +265,7 @@ def cluster():
                     )
                 )
                 assert any("Ray runtime started" in line for line in nodes[-1].stdout)
-            yield f"127.0.0.1:{port}", environment, nodes
+            yield f"127.0.0.2:{port}", environment, nodes
         finally:
             for process in [own for node in nodes for own in (node, *node.children(recursive=True))]:
                 process.kill()

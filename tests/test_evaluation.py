@@ -63,7 +63,9 @@ def test_an_interrupted_run_resumes_and_another_is_refused(reground, monkeypatch
     status, _, errors = reground(*command, "--limit", 5)
     assert (status, "other cases" in errors) == (2, True)
     next(Path("run").glob("*/000003.png")).unlink()
-    assert "000003.png is missing" in reground(*command)[2]
+    assert (reground(*command)[0], len(list(Path("run").glob("*/000003.png")))) == (0, 2)
+    assert json.loads(reground(*command, "-o", "shared", "--shard", "0/2")[1]) == {"finished": False}
+    assert values(json.loads(reground(*command, "-o", "shared", "--shard", "1/2")[1])) == values(resumed)
     assert "did not make" in reground(*command, "-o", ".")[2]
 
 

@@ -191,7 +191,11 @@ def test_the_planner_fills_the_canvas_and_the_chat_line_edits_it(page, tmp_path)
 
 def test_files_are_dropped_in_and_the_command_is_copied(page, tmp_path):
     render(Picture((), "water"), (300, 200)).save(tmp_path / "photo.jpg")
-    make_drop = "bytes => { const drop = new DataTransfer(); drop.items.add(new File([new Uint8Array(bytes)], 'a')); return drop }"
+    make_drop = """bytes => {
+        const drop = new DataTransfer();
+        drop.items.add(new File([new Uint8Array(bytes)], "photo.jpg"));
+        return drop;
+    }"""
     page.dispatch_event(
         "body", "drop", {"dataTransfer": page.evaluate_handle(make_drop, list((tmp_path / "photo.jpg").read_bytes()))}
     )

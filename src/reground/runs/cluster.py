@@ -52,8 +52,8 @@ def run_on_cluster(
         raise InputError('--ray needs the "ray" extra: pip install ".[ray]"') from None
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"There is no Ray cluster at {quoted(address)}: {error}") from None
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"Cannot reach a Ray cluster at {quoted(address)}: {error}") from None
     model, left = worker.pipeline.model, [chunk.left() for chunk in chunks]
     loading = {"source": model.source, "safety_checker": bool(model.safety_check), "offload": bool(model.offloads_from)}
     try:

@@ -5,7 +5,7 @@ from pathlib import PurePath
 from reground.formats.scenes import scene_json
 from reground.models.model import Model
 from reground.scene import Region, Scene
-from reground.settings import Settings
+from reground.settings import PRESETS, Settings
 from reground.shapes.world import VOCABULARY
 from reground.studio.messages import About, Limits
 
@@ -34,6 +34,7 @@ def describe(model: Model) -> About:
         vocabulary=list(vocabulary) if vocabulary else None,
         example={"scene": example, "settings": {"verify": True} | ({} if model.grounded else {"methods": ["refocus"]})},
         defaults=model.defaults.settings.model_dump(mode="json"),
+        presets={str(name): own for name, own in PRESETS.items()},
         settings_schema=Settings.model_json_schema()["properties"],
         limits=Limits(side=2 * model.native_side),
     )

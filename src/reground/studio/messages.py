@@ -105,6 +105,7 @@ class About(BaseModel):
     vocabulary: list[str] | None
     example: dict[str, Any]
     defaults: dict[str, Any]
+    presets: dict[str, dict[str, Any]]
     settings_schema: dict[str, Any]
     limits: Limits
 

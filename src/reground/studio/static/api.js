@@ -4,7 +4,7 @@ export async function call(method, path, body) {
   const isJson = body !== undefined && !(body instanceof Blob);
   const options = isJson ? { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } } : { body };
   const response = await fetch(`api/${path}`, { method, ...options }).catch(() => {
-    throw { message: "The server does not answer. Is reground studio still running?" };
+    throw { message: "The server does not answer. Is reground studio still running?", unanswered: true };
   });
   const text = await response.text();
   if (response.ok) return text ? JSON.parse(text, keepLongSeeds) : null;

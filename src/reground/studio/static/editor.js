@@ -6,6 +6,7 @@ import * as store from "./store.js";
 export const COLOURS = ["#56b4e9", "#e69f00", "#2fc39b", "#cc79a7", "#d9c934", "#ee7733"];
 const LEAST_SIDE = 0.02;
 const MARGIN = 12;
+const BY_TOUCH = matchMedia("(pointer: coarse)").matches;
 const ARROWS = { ArrowLeft: [-0.01, 0], ArrowRight: [0.01, 0], ArrowUp: [0, -0.01], ArrowDown: [0, 0.01] };
 
 const canvas = byId("canvas");
@@ -19,7 +20,8 @@ const handles = new Konva.Transformer({
   keepRatio: false,
   ignoreStroke: true,
   borderEnabled: false,
-  anchorSize: matchMedia("(pointer: coarse)").matches ? 16 : 9,
+  anchorSize: BY_TOUCH ? 16 : 9,
+  ...(BY_TOUCH && { enabledAnchors: ["top-right", "bottom-left", "bottom-right"] }), // the label has the fourth corner
   anchorCornerRadius: 2,
   anchorStroke: "#4f6bed",
 });
@@ -41,8 +43,9 @@ export function startEditor() {
   labelEditor.onblur = () => (labelEditor.hidden = true);
 }
 
-export function addBox(box = store.moved([0.3, 0.3, 0.6, 0.6], ...Array(2).fill((store.draft.regions.length % 6) * 0.05))) {
-  store.addRegion({ phrase: "", box });
+export function addBox(box) {
+  const offset = (store.draft.regions.length % 6) * 0.05;
+  store.addRegion({ phrase: "", box: box ?? store.moved([0.3, 0.3, 0.6, 0.6], offset, offset) });
   editLabel();
 }
 

@@ -29,14 +29,15 @@ async function follow(begin) {
       showWorking(job);
       job = await call("GET", `jobs/${job.id}?wait=${POLL_SECONDS}&preview=true`);
     }
+    sessionStorage.removeItem("job");
     if (job.problem) throw job.problem;
     if (job.entry) addEntry(job.entry);
     else toast("Cancelled");
   } catch (problem) {
+    if (!problem.unanswered) sessionStorage.removeItem("job"); // a reload also cuts the call off
     showProblem(problem);
   } finally {
     busy = false;
-    sessionStorage.removeItem("job");
     showWorking(null);
   }
 }

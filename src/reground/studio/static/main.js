@@ -12,7 +12,15 @@ import { startPlanning } from "./planning.js";
 import { startSettings } from "./settings.js";
 import * as store from "./store.js";
 
-const ASPECTS = { "1:1": undefined, "4:3": [1200, 900], "3:4": [900, 1200], "3:2": [1200, 800], "2:3": [800, 1200], "16:9": [1600, 900], "9:16": [900, 1600] };
+const ASPECTS = {
+  "1:1": undefined,
+  "4:3": [1200, 900],
+  "3:4": [900, 1200],
+  "3:2": [1200, 800],
+  "2:3": [800, 1200],
+  "16:9": [1600, 900],
+  "9:16": [900, 1600],
+};
 
 async function start() {
   const about = await call("GET", "about");
@@ -23,9 +31,12 @@ async function start() {
 
   startEditor();
   startBoxList();
-  startSettings(byId("settings"), "settings", about.settings_schema, () => about.defaults);
+  const over = (base, own) => ({ ...base, ...about.presets[own.preset] });
+  const defaults = () => over(about.defaults, store.draft.settings);
+  startSettings(byId("settings"), "settings", about.settings_schema, defaults);
   const given = () => Object.entries(store.draft.settings).filter(([, value]) => value !== undefined);
-  startSettings(byId("against"), "against", about.settings_schema, () => ({ ...about.defaults, ...Object.fromEntries(given()) }));
+  const inherited = () => over({ ...defaults(), ...Object.fromEntries(given()) }, store.draft.against);
+  startSettings(byId("against"), "against", about.settings_schema, inherited);
   startFiles(about.limits);
   startPlanning();
   bindFields(about);

@@ -38,7 +38,8 @@ function choice(_, kind, set) {
   const options = ["", ...kind.enum].map((value) => element("option", { value }, title(value)));
   const input = element("select", { onchange: () => set(input.value || undefined) }, ...options);
   const show = (value, fallback) => {
-    options[0].textContent = fallback ? `${title(fallback)} (default)` : "Default";
+    options[0].textContent = title(fallback) ?? "Default";
+    for (const option of options.slice(1)) option.hidden = option.value === fallback && value !== fallback;
     input.value = value ?? "";
   };
   return [input, show];
