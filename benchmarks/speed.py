@@ -6,11 +6,13 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import httpx
 import numpy as np
 import torch
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, StableDiffusionGLIGENPipeline
@@ -28,6 +30,7 @@ from reground.sampling.denoiser import Denoiser
 from reground.sampling.guidance import Guidance
 from reground.sampling.loop import sample
 from reground.shapes.world import scene_of
+from reground.studio.about import SHAPES_EXAMPLE
 
 Options = argparse.Namespace
 # The most by which two sides' images may differ on average, in grey levels
@@ -93,7 +96,7 @@ def race(
             seconds[side].append(time.perf_counter() - started)
     peer, own = (statistics.median(times[1:]) for times in seconds)
     print(
-        f"| {label} | {peer:.2f} s | {own:.2f} s | {peer / own:.2f}x | {seconds[0][0]:.1f} s, {seconds[1][0]:.1f} s |",
+        f"| {label} | {peer:.3g} s | {own:.3g} s | {peer / own:.2f}x | {seconds[0][0]:.1f} s, {seconds[1][0]:.1f} s |",
         flush=True,
     )
     return made[0], made[1]
@@ -183,6 +186,30 @@ def shapes(options: Options) -> None:
     check_same(*made, torch.float32)
 
 
+def studio(options: Options) -> None:
+    """The server is another process, as it is for users, and is asked for previews as the page asks."""
+    pipeline, own = Pipeline.from_pretrained("shapes", device=options.device), SHAPES_EXAMPLE
+    request = {"scene": own.model_dump(mode="json"), "settings": {"seed": 0, "verify": True}}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "reground", "studio", "--model", "shapes", "--port", "0", "--history", folder]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+            client = httpx.Client(base_url=server.stdout.readline().split()[-1])
+
+            def through_the_api() -> bytes:
+                job = client.post("api/jobs", json=request).json()
+                while not job["entry"]:
+                    job = client.get(f"api/jobs/{job['id']}?wait=0.25&preview=true").json()
+                return client.get(job["entry"]["pictures"][0]["url"]).content
+
+            race(
+                "One `shapes` image as a PNG: the library, and the studio's API",
+                Options(**vars(options) | {"repeats": 40}),
+                lambda: pipeline(own, seed=0, verify=True).save(Path(folder, "library.png")),
+                through_the_api,
+            )
+            server.terminate()
+
+
 def peak_bytes(options: Options, work: str) -> int:
     with Meter(options.device) as meter:
         if work == "diffusers":
@@ -214,7 +241,7 @@ def start(options: Options) -> None:
         print(f"| {label} | | {statistics.median(seconds):.2f} s | | |")
 
 
-ROWS = {row.__name__: row for row in (same, half, fast, refocus, shapes, memory, start)}
+ROWS = {row.__name__: row for row in (same, half, fast, refocus, shapes, studio, memory, start)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -169,6 +169,12 @@ def test_a_fault_is_named_and_nothing_is_written(reground, files, message):
     assert message in errors
 
 
+def test_classes_that_differ_only_in_spelling_are_pointed_out(reground):
+    things = [(name, THINGS[0][1]) for name in ("Cat.", "cat", "café", "cafe\u0301")]
+    assert reground("convert", written("in", labelme(things)))[2].count("look like one") == 1
+    assert read_scenes("scenes.jsonl")[0].prompt.endswith("two cafés")
+
+
 def test_things_are_counted_in_words():
     things = ["person", "knife", "skis", "bus", "person", "apple", "knife", "bus"]
     assert counted(things) == "two people, two knives, skis, two buses and an apple"

@@ -140,10 +140,14 @@ def test_a_run_killed_three_times_makes_the_same_set(scenes, whole, reground):
     command = [sys.executable, "-m", "reground", "dataset", scenes, *QUICK]
     for stop, count in [(signal.SIGKILL, 2), (signal.SIGINT, 34), (signal.SIGKILL, 60)]:
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            wait_until(lambda count=count: any(int(own.stem) >= count for own in Path().glob("dataset/images/*.png")), process)
+            wait_until(
+                lambda count=count: any(int(own.stem) >= count for own in Path().glob("dataset/images/*.png")), process
+            )
             process.send_signal(stop)
         assert done("dataset") < COUNT
-    finished = {path: path.stat().st_mtime_ns for path in sorted(Path().glob("dataset/images/*.png")) if int(path.stem) < 56}
+    finished = {
+        path: path.stat().st_mtime_ns for path in sorted(Path().glob("dataset/images/*.png")) if int(path.stem) < 56
+    }
     assert reground("dataset", scenes, *QUICK)[0] == 0
     assert_same_set("dataset", whole)
     assert finished == {path: path.stat().st_mtime_ns for path in finished}

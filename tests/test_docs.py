@@ -4,6 +4,7 @@ import re
 import shlex
 
 import pytest
+from studio_server import serving
 from support import ROOT
 
 from reground import Settings
@@ -34,6 +35,12 @@ def test_the_examples_run(page, reground):
     inline = re.findall(r"`reground (evaluate images [a-z][^`]*)`", PAGES[page].read_text())
     for arguments in commands(page, "console") + [shlex.split(command) for command in inline]:
         build_parser().parse_args(arguments)
+
+
+def test_the_studios_example_fetches_an_image(shapes, tmp_path):
+    exec(blocks("studio.md", "python")[0], names := {})
+    with serving(shapes, tmp_path) as address:
+        assert names["generate"](address, {"prompt": "a ring"}).startswith(b"\x89PNG")
 
 
 def test_the_examples_loss_moves_the_figure_and_fits_in_25_lines(reground, shapes):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 Span = tuple[int, int]  # characters of the prompt
 
@@ -77,6 +77,14 @@ def same_thing(a: str, b: str) -> bool:
     """Whether two phrases differ only in case, article or number."""
     first, second = _words(a), _words(b)
     return len(first) == len(second) and all(map(_same, first, second)) and (bool(first) or a == b)
+
+
+def spellings(phrases: Iterable[str]) -> list[list[str]]:
+    """The phrases in groups that differ only in case, article or punctuation, each with its plainest first."""
+    groups: dict[object, list[str]] = {}
+    for phrase in sorted(set(phrases), key=lambda own: (len(own), own.swapcase())):
+        groups.setdefault(_words(phrase) or phrase, []).append(phrase)
+    return sorted(groups.values())
 
 
 def head(phrase: str) -> str:

@@ -10,6 +10,7 @@ from reground.datasets.conversion import DEFAULT_TEMPLATE, MOST_BOXES, Templates
 from reground.errors import InputError
 from reground.formats.files import check_writable
 from reground.formats.scene_lines import check_lines_path, write_scene_lines
+from reground.phrases import spellings
 from reground.values import quoted
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ def read_images(options: Namespace) -> list["Annotated"]:
     renamed(images, {old.strip(): new.strip() for old, _, new in (pair.partition("=") for pair in options.rename)})
     if repeats := len(images) - len({image.name for image in images}):
         warn([f"{repeats} images have the name of another. If they are annotated twice, give one file or folder."])
+    groups = spellings(label for image in images for label, _ in image.objects)
+    warn(f"The classes {quoted(own)} look like one. Join them with --rename." for own in groups if len(own) > 1)
     if options.captions and (bare := sum(not image.caption for image in images)):
         warn([f"{bare} of {len(images)} images have no caption, and get the template."])
     return images

@@ -11,6 +11,7 @@ from reground.datasets.plan import DatasetPlan
 from reground.errors import InputError
 from reground.formats.files import check_writable
 from reground.formats.scene_lines import SceneLines
+from reground.phrases import spellings
 from reground.runs.chunk import CHUNK_SCENES, Chunk, chunks_of
 from reground.runs.folder import alone, check_folder, claim_folder, working
 from reground.runs.runner import Runner
@@ -90,5 +91,5 @@ def _for_datasets(settings: Settings, lines: SceneLines) -> Settings:
     verify = settings.given.get("verify", True)
     if not verify and settings.attempts > 1:
         raise InputError("--attempts needs verification. Leave out one of it and --no-verify.")
-    classes = settings.classes or sorted(lines.phrases)
+    classes = settings.classes or [group[0] for group in spellings(lines.phrases)]
     return settings.over(Settings(seed=0, verify=verify, attempts=ATTEMPTS if verify else 1)).replace(classes=classes)

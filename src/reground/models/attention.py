@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-import torch.nn.functional as F
 from diffusers.models.attention_processor import Attention
 from torch import Tensor
+
+from reground.models.kernels import fused_attention
 
 Kind = Literal["self", "grounding", "cross"]
 Grid = tuple[int, int]  # rows, columns
@@ -70,7 +71,7 @@ def attend(layer: Attention, x: Tensor, memory: Memory, tap: Tap, grid: Grid, pr
         probabilities = probe.softmax(tap, logits.unflatten(2, grid)).flatten(2, 3)
         read = probabilities.to(x.dtype) @ memory.values
     else:
-        read = F.scaled_dot_product_attention(queries, memory.keys, memory.values)
+        read = fused_attention(queries, memory.keys, memory.values)
     return layer.to_out[0](read.transpose(1, 2).flatten(2))
 
 

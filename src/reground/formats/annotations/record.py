@@ -9,6 +9,7 @@ from typing import Any
 
 from reground.errors import InputError, blaming
 from reground.relations import Box, area, clipped, in_fractions
+from reground.scene import tidy_text
 from reground.values import quoted
 
 Size = tuple[int, int]  # width, height
@@ -33,7 +34,7 @@ class Annotated:
             raise InputError("An object has no class name. Give it one.")
         box = clipped(in_fractions((x0, y0, x1, y1), frame or self.size or (1, 1)))
         if area(box):
-            self.objects.append((str(label).strip(), box))
+            self.objects.append((tidy_text(str(label)), box))
         else:
             self.left_out.append("boxes with no area on the image")
 
