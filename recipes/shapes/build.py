@@ -21,7 +21,7 @@ from reground.shapes.world import VOCABULARY
 from reground.source import ModelSource
 
 PICTURES = 30_000
-STEPS = {"autoencoder": 6000, "text": 1200, "base": 9000, "grounding": 8000}
+STEPS = {"autoencoder": 6000, "text": 1200, "base": 9000, "grounding": 8000, "refining": 7000}
 
 
 def build(work: Path, output: Path, share: float) -> None:
@@ -31,7 +31,7 @@ def build(work: Path, output: Path, share: float) -> None:
     training_set = encode_training_set(work, vae, round(PICTURES * share))
     unet = train_base(work, text, training_set, steps["base"])
     base = Model(ModelSource(), text, UNet(unet), Autoencoder(vae), SCHEDULE)
-    export(ground(work, base, training_set, steps["grounding"]), output)
+    export(ground(work, base, training_set, [steps["grounding"], steps["refining"]]), output)
 
 
 def export(model: Model, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """What the grounding layers are trained on."""
 
+from itertools import accumulate
 from pathlib import Path
 from random import Random
 
@@ -14,7 +15,7 @@ from reground.shapes.world import Picture
 from reground.training.grounding import add_grounding, train_grounding
 
 
-def ground(work: Path, base: Model, training_set: TrainingSet, steps: int) -> Model:
+def ground(work: Path, base: Model, training_set: TrainingSet, rounds: list[int]) -> Model:
     """Train in GLIGEN's own, sequential wiring. As with the published weights, parallel wiring is never trained."""
 
     def batch_at(step: int) -> tuple[Tensor, list[Scene]]:
@@ -24,9 +25,11 @@ def ground(work: Path, base: Model, training_set: TrainingSet, steps: int) -> Mo
 
     manual_seed(0)
     model = add_grounding(base)
-    train_grounding(
-        model, batch_at, steps=steps, learning_rate=2e-3, pointing_steps=500, checkpoint=work / "grounding.pt"
-    )
+    # Each round goes on from the one before, with the learning rate raised again and then lowered.
+    for steps in accumulate(rounds):
+        train_grounding(
+            model, batch_at, steps=steps, learning_rate=2e-3, pointing_steps=500, checkpoint=work / "grounding.pt"
+        )
     return model
 
 
