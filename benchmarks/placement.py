@@ -39,15 +39,16 @@ def pictures(split: str, count: int, figures: range) -> list[Picture]:
 
 
 def counts(scene: Scene, image: Image.Image) -> list[int]:
-    """Regions; those with a patch of their colour centred in them, or filling them; those with the right figure."""
+    """Regions; those with a patch of their colour centred in them, or filling them; with the right figure; surplus."""
     found = detect(image)
     wanted = [(region.phrase.split()[0], box) for region, box in zip(scene.regions, scene.boxes, strict=True)]
     centred = best_pairs([[d.label.startswith(colour) and _centred(d, box) for d in found] for colour, box in wanted])
     filled = best_pairs(
         [[d.label.startswith(colour) and iou(d.box, box) >= 0.5 for d in found] for colour, box in wanted]
     )
-    right = sum(bool(region.found) for region in verify(image, scene, ShapesDetector()).regions)
-    return [len(wanted), len(centred), len(filled), right]
+    report = verify(image, scene, ShapesDetector())
+    right = sum(bool(region.found) for region in report.regions)
+    return [len(wanted), len(centred), len(filled), right, max(0, len(found) - len(wanted))]
 
 
 def _centred(detection: Detection, box: tuple[float, ...]) -> bool:
@@ -85,7 +86,7 @@ def main() -> None:
     pipeline, layouts = Pipeline.from_pretrained(options.model), pictures(options.split, *SIZES[options.table])
     scenes = [scene_of(picture) for picture in layouts]
     print(f"{len(scenes)} layouts, {sum(len(scene.regions) for scene in scenes)} regions\n")
-    print("| | Centred | Filled | Right figure | Seconds an image |\n| --- | --- | --- | --- | --- |")
+    print("| | Centred | Filled | Right figure | Surplus | Seconds an image |\n| --- | --- | --- | --- | --- | --- |")
     ideal = [counts(scene, render(picture)) for scene, picture in zip(scenes, layouts, strict=True)]
     print(f"| The renderer, as a check of the detector | {Row(np.array(ideal), 0)} |")
     for label, settings in TABLES[options.table].items():

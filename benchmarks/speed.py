@@ -94,7 +94,7 @@ def race(
             if options.device.type == "cuda":
                 torch.cuda.synchronize()
             seconds[side].append(time.perf_counter() - started)
-    peer, own = (statistics.median(times[1:]) for times in seconds)
+    peer, own = (statistics.median(times[1:] or times) for times in seconds)
     print(
         f"| {label} | {peer:.3g} s | {own:.3g} s | {peer / own:.2f}x | {seconds[0][0]:.1f} s, {seconds[1][0]:.1f} s |",
         flush=True,
@@ -176,7 +176,7 @@ def shapes(options: Options) -> None:
     pipeline = Pipeline.from_pretrained("shapes", device=options.device)
     peer = load_peer(BUNDLED_FOLDER, options.device, torch.float32)
     scenes = [scene_of(picture) for picture in pictures("speed", options.layouts, range(1, 7))]
-    settings = Settings(wiring="sequential", steps=20, cfg=3, width=128, height=128)
+    settings = Settings(wiring="sequential", steps=20, cfg=2, width=128, height=128)
     made = race(
         f"{len(scenes)} layouts on `shapes`",
         options,

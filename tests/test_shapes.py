@@ -9,7 +9,7 @@ from support import FIGURES
 
 from reground import Region, Scene
 from reground.models.hub import BUNDLED_FOLDER
-from reground.shapes.world import BACKGROUNDS, VOCABULARY, random_picture, render, scene_of
+from reground.shapes.world import BACKGROUNDS, VOCABULARY, Figure, Picture, random_picture, render, scene_of
 from reground.verification.report import verify
 from reground.verification.shapes import ShapesDetector, detect, find_background
 
@@ -40,6 +40,11 @@ def test_the_detector_reads_rendered_pictures_and_rejects_wrong_ones():
             replace(p, figures=[replace(f, **change) for f in p.figures if f != replace(f, **change)]) for p in truth
         ]
         assert share_right(scenes, map(render, wrong)) == 0
+
+
+def test_figures_of_one_colour_that_touch_are_told_apart():
+    figures = [Figure("ring", "red", (0.1, 0.1, 0.5, 0.5)), Figure("cross", "red", (0.49, 0.1, 0.89, 0.5))]
+    assert [found.label for found in detect(render(Picture(figures, "snow")))] == ["red ring", "red cross"]
 
 
 def test_one_figure_cannot_fill_two_regions():

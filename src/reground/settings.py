@@ -73,7 +73,7 @@ class Settings(Value):
         default=1, ge=1, le=100, description="verify, and redo the failed regions up to this many times in all"
     )
     classes: Classes = Field(
-        default=(), description="when verifying, an object of these classes that no region asked for fails the image"
+        default=(), description="verify, and fail an image with an object of these classes that no region asked for"
     )
     seed: Seed | None = Field(default=None, description="random, and reported, unless given")
 

@@ -1,9 +1,7 @@
 """The routes."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable, Collection
-from concurrent.futures import CancelledError
 from contextlib import asynccontextmanager
 from functools import cache, partial
 from itertools import islice
@@ -17,7 +15,6 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from reground import __version__
-from reground.errors import ReGroundError
 from reground.pipeline import Pipeline
 from reground.planning.planner import Planner, check_request
 from reground.studio.about import describe
@@ -39,9 +36,7 @@ from reground.studio.messages import (
 )
 from reground.studio.opening import editable, open_upload
 from reground.studio.orders import placing, read_order, read_scene
-from reground.studio.tasks import Cancelled, Task, Tasks
-
-logger = logging.getLogger(__name__)
+from reground.studio.tasks import Task, Tasks
 
 FILE_BODY = {
     "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -104,9 +99,9 @@ def create_app(
             check_request(request.text)
         task = tasks.submit(lambda _: planner().edit(scene, request.text) if scene else planner().plan(request.text))
         await _ended(task, None)
-        if problem := _problem(task):
-            raise Refusal(problem.message, "text", 502)
-        return Planned(scene=editable(task.future.result().scene), repairs=list(task.future.result().repairs))
+        if not task.result:
+            raise Refusal(task.failure or "The server is stopping.", "text", 502)
+        return Planned(scene=editable(task.result.scene), repairs=list(task.result.repairs))
 
     @app.post("/api/open", summary="Read a scene file, an earlier PNG or a photo", openapi_extra=FILE_BODY)
     async def open_file(request: Request, as_photo: bool = False) -> Opened:
@@ -141,29 +136,18 @@ def create_app(
 async def _ended(task: Task, seconds: float | None) -> None:
     """Waits without holding a thread, and leaves the task alone if the client goes away."""
     if not task.future.done() and seconds != 0:
-        waiter = asyncio.wrap_future(task.future)
-        waiter.add_done_callback(lambda own: own.cancelled() or own.exception())  # reported by `_problem`
-        await asyncio.wait([waiter], timeout=seconds)
+        await asyncio.wait([asyncio.wrap_future(task.future)], timeout=seconds)
 
 
 def _state(task: Task) -> JobState:
-    future = task.future
-    if not future.done():
-        status: Any = "running" if future.running() else "waiting"
+    if not task.future.done():
+        status: Any = "running" if task.future.running() else "waiting"
         return JobState(id=task.id, status=status, progress=task.progress, preview=task.preview)
-    if future.cancelled() or isinstance(future.exception(), Cancelled):
+    if task.failure:
+        return JobState(id=task.id, status="failed", problem=Problem(message=task.failure))
+    if not task.result:
         return JobState(id=task.id, status="cancelled")
-    if problem := _problem(task):
-        return JobState(id=task.id, status="failed", problem=problem)
-    return JobState(id=task.id, status="done", progress=1, entry=future.result())
-
-
-def _problem(task: Task) -> Problem | None:
-    error = CancelledError("It was cancelled.") if task.future.cancelled() else task.future.exception()
-    if error and not isinstance(error, ReGroundError | OSError | CancelledError):
-        logger.error("A job failed.", exc_info=error)
-        return Problem(message=f"The job failed with {type(error).__name__}. The server's log has the details.")
-    return Problem(message=str(error)) if error else None
+    return JobState(id=task.id, status="done", progress=1, entry=task.result)
 
 
 def _refuse(_: Request, error: Exception) -> Response:

@@ -1,5 +1,6 @@
 """The one bounded queue through which all work with a model goes."""
 
+import logging
 import secrets
 import threading
 import time
@@ -9,7 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from reground.errors import ReGroundError
 from reground.studio.messages import Refusal
+
+logger = logging.getLogger(__name__)
 
 REMEMBERED = 200  # tasks that can still be asked about once they have ended
 
@@ -27,10 +31,28 @@ class Task:
     preview: str | None = None
     preview_wanted: bool = False
     stopping: bool = False
+    failure: str | None = None
 
     def cancel(self) -> None:
         self.stopping = True
         self.future.cancel()
+
+    def do(self, work: Callable[["Task"], Any]) -> Any:
+        """What `work` returns, or None. An exception is not kept, since its frames would hold tensors."""
+        try:
+            return work(self)
+        except Cancelled:
+            pass
+        except (ReGroundError, OSError) as error:
+            self.failure = str(error)
+        except Exception as error:
+            logger.exception("A job failed.")
+            self.failure = f"The job failed with {type(error).__name__}. The server's log has the details."
+        return None
+
+    @property
+    def result(self) -> Any:
+        return None if self.future.cancelled() else self.future.result()
 
     def check(self) -> None:
         """For the work to call between its steps."""
@@ -51,7 +73,7 @@ class Tasks:
         with self._lock:
             self.check_room()
             task = Task()
-            task.future = self._executor.submit(work, task)
+            task.future = self._executor.submit(task.do, work)
             self._tasks[task.id] = task
             for old in [own for own in self._tasks.values() if own.future.done()][:-REMEMBERED]:
                 del self._tasks[old.id]
