@@ -40,7 +40,7 @@ def reseeded(pipeline: Pipeline, scenes: list[Scene], attempts: int) -> list:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=200)
-    parser.add_argument("--attempts", type=int, default=4)
+    parser.add_argument("--attempts", type=int, default=6)
     parser.add_argument("--split", default="test", help="any other name draws other layouts, for tuning")
     parser.add_argument("--model", default="shapes")
     options = parser.parse_args()

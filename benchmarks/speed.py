@@ -176,7 +176,7 @@ def shapes(options: Options) -> None:
     pipeline = Pipeline.from_pretrained("shapes", device=options.device)
     peer = load_peer(BUNDLED_FOLDER, options.device, torch.float32)
     scenes = [scene_of(picture) for picture in pictures("speed", options.layouts, range(1, 7))]
-    settings = Settings(wiring="sequential", steps=20, cfg=2, width=128, height=128)
+    settings = Settings(wiring="sequential", steps=20, cfg=1.5, width=128, height=128)
     made = race(
         f"{len(scenes)} layouts on `shapes`",
         options,

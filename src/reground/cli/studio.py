@@ -5,6 +5,7 @@ import re
 import secrets
 import socket
 from argparse import ArgumentParser, Namespace
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,11 +46,12 @@ def run(options: Namespace) -> int:
             f"{TOKEN_VARIABLE} is too short, or not fit for an address. Use 16 or more letters and digits."
         )
     with _listen(options.host, options.port) as listener:
-        pipeline = load_pipeline(read_source(options), Settings(), options)
+        worker = ThreadPoolExecutor(1)
+        pipeline = worker.submit(load_pipeline, read_source(options), Settings(), options).result()
         from reground.studio.app import create_app
 
         names = [name.lower() for name in (options.host, *options.allow_host)]
-        app = create_app(pipeline, options.history.expanduser(), lambda: load_planner(options), token, names)
+        app = create_app(pipeline, options.history.expanduser(), lambda: load_planner(options), token, names, worker)
         host = f"[{options.host}]" if ":" in options.host else options.host
         address = f"http://{host}:{listener.getsockname()[1]}/{f'?token={token}' if token else ''}"
         print(f"ReGround Studio is at {address}", flush=True)

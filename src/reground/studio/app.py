@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cache, partial
 from itertools import islice
@@ -49,10 +50,15 @@ def create_app(
     load_planner: Callable[[], Planner],
     token: str | None = None,
     host_names: Collection[str] = (),
+    worker: ThreadPoolExecutor | None = None,
 ) -> FastAPI:
-    """The planner is loaded when it is first asked for. With a `token`, every request needs it."""
+    """The planner is loaded when it is first asked for. With a `token`, every request needs it.
+
+    `worker` has one thread, which should be the one that loaded the model: once two threads have each started
+    an OpenMP team, small operations take twice as long.
+    """
     about, history, planner = describe(pipeline.model), History(history_folder), cache(load_planner)
-    tasks, drawer = Tasks(about.limits.waiting_jobs), Drawer(pipeline, history, about.model)
+    tasks, drawer = Tasks(about.limits.waiting_jobs, worker or ThreadPoolExecutor(1)), Drawer(pipeline, history, about.model)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

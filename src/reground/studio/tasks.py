@@ -61,9 +61,9 @@ class Task:
 
 
 class Tasks:
-    def __init__(self, most_waiting: int) -> None:
+    def __init__(self, most_waiting: int, worker: ThreadPoolExecutor) -> None:
         self._most_waiting, self._lock = most_waiting, threading.Lock()
-        self._executor, self._tasks = ThreadPoolExecutor(1, "reground"), OrderedDict[str, Task]()
+        self._executor, self._tasks = worker, OrderedDict[str, Task]()
 
     def check_room(self) -> None:
         if sum(not task.future.done() for task in list(self._tasks.values())) > self._most_waiting:
