@@ -12,7 +12,7 @@ from reground.errors import InputError, ModelError
 from reground.formats.files import read_json
 from reground.models.hub import find_file, find_folder, names_a_file
 from reground.models.single_file import SingleFile
-from reground.models.weights import load_component, reading
+from reground.models.weights import load_component, load_lean, reading
 from reground.source import ModelSource
 
 MAIN_PARTS = ("unet", "vae", "text_encoder", "text_encoder_2")  # what a single file holds
@@ -52,7 +52,9 @@ class Checkpoint:
     def load(self, kind: Any, part: str, device: torch.device, dtype: torch.dtype, **config: Any) -> Any:
         if self.file and part in MAIN_PARTS:
             return self.file.load(kind, self.folder / part, device, dtype)
-        return load_component(kind, self.folder / part, device, dtype, **config)
+        if part == "unet":
+            return load_lean(kind, self.folder / part, device, dtype, **config)
+        return load_component(kind, self.folder / part, device, dtype)
 
     def tokenizer(self, part: str) -> CLIPTokenizer:
         with reading(self.folder / part):

@@ -1,5 +1,6 @@
 """Loading one component strictly: every weight is used, and none is made up."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from reground.errors import ModelError
 from reground.models.hub import best_weights, download_failure
 
 Tensors = dict[str, torch.Tensor]
+PORTION_BYTES = 2**28
 
 
 def read_tensors(path: Path) -> Tensors:
@@ -33,11 +35,39 @@ def read_tensors(path: Path) -> Tensors:
         ) from error
 
 
-def empty_module(kind: Any, folder: Path) -> Any:
+def read_converted(path: Path, device: torch.device, dtype: torch.dtype) -> Tensors:
+    """The file is mapped afresh for each portion, so that it is never in memory beside its converted copy."""
+    portions, size = defaultdict(list), 0
+    for key, tensor in read_tensors(path).items():
+        size += tensor.nbytes
+        portions[size // PORTION_BYTES].append(key)
+    converted = {}
+    for keys in portions.values():
+        stored = read_tensors(path)
+        for key in keys:
+            layout = torch.channels_last if stored[key].ndim == 4 else torch.preserve_format
+            converted[key] = stored[key].to(device, dtype, copy=True, memory_format=layout)
+    return converted
+
+
+def load_lean(kind: Any, folder: Path, device: torch.device, dtype: torch.dtype, **config: Any) -> Any:
+    """As `load_component` in under half the memory, for a diffusers model that has no old names to convert."""
+    files, module = _weight_files(folder), empty_module(kind, folder, **config)
+    tensors = {key: own for file in files for key, own in read_converted(folder / file, device, dtype).items()}
+    return fill(module, tensors, str(folder), device, dtype)
+
+
+def _weight_files(folder: Path) -> list[str]:
+    if not (files := best_weights([path.name for path in folder.glob("*")])):
+        raise ModelError(f"{folder} has no weights. If a download was cut short, run again while online.")
+    return files
+
+
+def empty_module(kind: Any, folder: Path, **config: Any) -> Any:
     """A diffusers or transformers model without weights, by the config in `folder`."""
     with reading(folder), init_empty_weights():
         if hasattr(kind, "load_config"):
-            return kind.from_config(kind.load_config(str(folder)))
+            return kind.from_config(kind.load_config(str(folder)) | config)
         return kind(kind.config_class.from_pretrained(str(folder)))
 
 
@@ -54,11 +84,9 @@ def fill(module: Any, tensors: Tensors, place: str, device: torch.device, dtype:
     return module.eval().requires_grad_(False).to(device=device, memory_format=torch.channels_last)
 
 
-def load_component(kind: Any, folder: Path, device: torch.device, dtype: torch.dtype, **config: Any) -> Any:
-    """A frozen diffusers or transformers model of class `kind`. `config` overrides entries of its config."""
-    files = best_weights([path.name for path in folder.glob("*")])
-    if not files:
-        raise ModelError(f"{folder} has no weights. If a download was cut short, run again while online.")
+def load_component(kind: Any, folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
+    """A frozen diffusers or transformers model of class `kind`."""
+    files = _weight_files(folder)
     with reading(folder):
         module, report = kind.from_pretrained(
             str(folder),
@@ -66,7 +94,6 @@ def load_component(kind: Any, folder: Path, device: torch.device, dtype: torch.d
             variant="fp16" if ".fp16" in files[0] else None,
             use_safetensors=files[0].endswith(".safetensors"),
             output_loading_info=True,
-            **config,
         )
     _check_report(folder, report, ("missing", "unexpected", "mismatched"))
     return module.requires_grad_(False).to(device=device, memory_format=torch.channels_last)

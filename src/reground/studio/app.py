@@ -58,7 +58,10 @@ def create_app(
     an OpenMP team, small operations take twice as long.
     """
     about, history, planner = describe(pipeline.model), History(history_folder), cache(load_planner)
-    tasks, drawer = Tasks(about.limits.waiting_jobs, worker or ThreadPoolExecutor(1)), Drawer(pipeline, history, about.model)
+    tasks, drawer = (
+        Tasks(about.limits.waiting_jobs, worker or ThreadPoolExecutor(1)),
+        Drawer(pipeline, history, about.model),
+    )
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
