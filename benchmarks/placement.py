@@ -22,7 +22,7 @@ TABLES = {
         "Parallel (ReGround)": Settings(wiring="parallel"),
         "Sequential, `gamma=0.3`": Settings(wiring="sequential", gamma=0.3),
         "Parallel, `gamma=0.3`": Settings(wiring="parallel", gamma=0.3),
-        "Parallel, `--preset fast`": Settings(preset="fast"),
+        "Parallel, `--preset fast`": Settings(preset="fast", wiring="parallel"),
         "`gamma=0`": Settings(gamma=0),
     },
     "methods": {

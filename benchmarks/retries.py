@@ -27,10 +27,12 @@ def has_a_wrong_region(judge: nn.Module, scene: Scene, image: Image.Image) -> bo
 
 def reseeded(pipeline: Pipeline, scenes: list[Scene], attempts: int) -> list:
     """The plain alternative: a failed image is drawn again whole."""
-    best = list(pipeline.stream(scenes, seed=0, verify=True))
+    best = list(pipeline.stream(scenes, seed=0, wiring="parallel", verify=True))
     for number in range(1, attempts):
         failed = [row for row, result in enumerate(best) if not result.verification.passed]
-        again = pipeline.stream([scenes[row].replace(seed=attempt_seed(row, number)) for row in failed], verify=True)
+        again = pipeline.stream(
+            [scenes[row].replace(seed=attempt_seed(row, number)) for row in failed], wiring="parallel", verify=True
+        )
         for row, result in zip(failed, again, strict=True):
             better = max(best[row], result, key=lambda own: own.verification.merit)
             best[row] = replace(better, verification=replace(better.verification, attempts=number + 1))
@@ -58,8 +60,10 @@ def main() -> None:
     print(f"The judge faults {floor} of the {len(scenes)} rendered pictures.\n")
     print("| | Wrong, by the judge | Failed verification | Attempts an image | Seconds an image | Verified a second |")
     ways = {
-        "No verification": lambda: list(pipeline.stream(scenes, seed=0)),
-        "Redraw the failed regions": lambda: list(pipeline.stream(scenes, seed=0, attempts=options.attempts)),
+        "No verification": lambda: list(pipeline.stream(scenes, seed=0, wiring="parallel")),
+        "Redraw the failed regions": lambda: list(
+            pipeline.stream(scenes, seed=0, wiring="parallel", attempts=options.attempts)
+        ),
         "Redraw the whole image": lambda: reseeded(pipeline, scenes, options.attempts),
     }
     for label, run in ways.items():

@@ -19,7 +19,7 @@ from reground.formats.png import parse_record
 from reground.formats.scenes import scene_json
 from reground.verification.shapes import find_background
 
-JOB = {"scene": scene_json(FIGURES), "settings": {"steps": 4, "seed": 3}}
+JOB = {"scene": scene_json(FIGURES), "settings": {"steps": 4, "seed": 3, "wiring": "parallel"}}
 LONG = JOB | {"settings": {"steps": 150, "width": 256, "height": 256}, "count": 8}
 
 
