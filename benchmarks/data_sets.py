@@ -57,7 +57,7 @@ def scenes(folder: Path, count: int) -> Path:
 
 def labels(folder: Path) -> None:
     made = folder / "labels"
-    seconds = reground("dataset", scenes(folder, 2100), "-o", made, "--model", "shapes", "--wiring", "parallel")
+    seconds = reground("dataset", scenes(folder, 2100), "-o", made, "--model", "shapes")
     summary, judge, coco = (
         json.loads((made / "summary.json").read_text()),
         train_judge(),

@@ -138,6 +138,7 @@ def test_what_joins_the_set_and_why_the_rest_does_not(reground, monkeypatch, fig
 
 def test_a_run_killed_three_times_makes_the_same_set(scenes, whole, reground):
     command = [sys.executable, "-m", "reground", "dataset", scenes, *QUICK]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
     for stop, count in [(signal.SIGKILL, 2), (signal.SIGINT, 34), (signal.SIGKILL, 60)]:
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
             wait_until(

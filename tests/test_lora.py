@@ -136,7 +136,7 @@ def test_a_trained_lora_changes_the_picture_and_the_boxes_still_hold(shapes, tmp
     figures = [random_picture(rng, 2).figures for _ in range(32)]
     clean = model.vae.encode(as_pixels([render(Picture(own, "sand")) for own in figures]))
     text = model.text.encode([scene_of(Picture(own, "snow")).prompt for own in figures])
-    config = LoraConfig(r=4, target_modules=r".*attn2\.to_[kv]")
+    config = LoraConfig(r=8, target_modules=r".*attn2\.to_[kv]")
     wrapped, schedule = get_peft_model(model.unet.module, config), DDPMScheduler.from_config(model.schedule)
 
     def losses_at(step):

@@ -122,10 +122,10 @@ def _nearest(
 
 
 def _changed(before: list[Box], after: Vector) -> list[Box]:
-    """The solver's boxes, except that those it left alone keep their exact values."""
+    """The solver's boxes, except that those it left alone, to within its tolerance, keep their exact values."""
     return [
         old
-        if np.allclose(old, new, rtol=0, atol=1e-12) and (is_valid(old) or old == tuple(new))
+        if np.allclose(old, new, rtol=0, atol=1e-6) and (is_valid(old) or old == tuple(new))
         else tuple(new.round(6).tolist())
         for old, new in zip(before, after, strict=True)
     ]

@@ -97,5 +97,5 @@ def _optimizers(parameters: Mapping[str, nn.Parameter], learning_rate: float) ->
         (matrices if hidden else rest).append(parameter)
     return [
         Muon(matrices, learning_rate),
-        torch.optim.AdamW(rest, learning_rate, betas=(0.9, 0.99), weight_decay=0.0, foreach=True),
+        torch.optim.AdamW([{"params": rest}], learning_rate, betas=(0.9, 0.99), weight_decay=0.0, foreach=True),
     ]
