@@ -85,7 +85,7 @@ def _halves(mask: NDArray[np.bool_]) -> Iterator[tuple[NDArray[np.bool_], NDArra
 def _necks(contact: NDArray[np.int_]) -> list[int]:
     """Where a patch is narrower than anywhere near, and clearly wider on both sides."""
     lowest = np.flatnonzero((contact == ndimage.minimum_filter1d(contact, 9)) & (contact != np.roll(contact, 1)))
-    return [at for at in lowest if at and min(contact[:at].max(), contact[at:].max()) >= contact[at] + 3]
+    return [int(at) for at in lowest if at and min(contact[:at].max(), contact[at:].max()) >= contact[at] + 3]
 
 
 def _classify(mask: NDArray[np.bool_], colour: str) -> Detection:
