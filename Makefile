@@ -9,7 +9,7 @@ demo: .venv/installed
 		--model shapes --seed 0 --overlay --force -o demo.png
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -12,6 +12,8 @@ from reground.sampling.loop import sample
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 VECTORS = json.loads((DATA / "method-vectors.json").read_text())
+# Over a few steps, random weights raise float32's rounding to a `gap` of up to 0.001, depending on the CPU.
+ROUNDING = 0.005
 
 PETS = Scene(
     prompt="a cat and a dog on the sofa",

@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 import torch
 from PIL import Image
-from support import KITE, PETS, gap, latents, levels_apart
+from support import KITE, PETS, ROUNDING, gap, latents, levels_apart
 
 from reground import InputError, Region, SamplingError, Scene, Settings
 from reground.formats.png import read_record
@@ -123,9 +123,9 @@ def test_in_a_batch_each_image_stops_by_itself(gligen):
     together = latents(gligen, *scenes, **settings)
     assert updates == {"red kite": 1, "cat": 4}
     for seed, scene in enumerate(scenes):
-        assert gap(together[seed], latents(gligen, scene, seed=seed, **settings)[0]) < 1e-3
+        assert gap(together[seed], latents(gligen, scene, seed=seed, **settings)[0]) < ROUNDING
     assert updates == {"red kite": 2, "cat": 8}
-    assert gap(together[2], latents(gligen, PETS, seed=2, steps=6)[0]) > 1e-2
+    assert gap(together[2], latents(gligen, PETS, seed=2, steps=6)[0]) > 0.1
 
 
 @pytest.mark.parametrize(
@@ -135,15 +135,15 @@ def test_a_batch_may_mix_scenes_with_and_without_regions(gligen, method):
     scenes = [PETS, Scene(prompt="tree"), KITE]
     together = latents(gligen, *scenes, methods=[method])
     for seed, scene in enumerate(scenes):
-        assert gap(together[seed], latents(gligen, scene, seed=seed, methods=[method])[0]) < 1e-3
-    assert gap(together, latents(gligen, *scenes)) > 1e-2
+        assert gap(together[seed], latents(gligen, scene, seed=seed, methods=[method])[0]) < ROUNDING
+    assert gap(together, latents(gligen, *scenes)) > 0.1
 
 
 @pytest.mark.parametrize("sampler", get_args(SamplerName))
 def test_one_full_frame_region_is_plain_sampling(gligen, sampler):
     scene = Scene(prompt="a cat", regions=[Region(phrase="a cat", box=(0, 0, 1, 1))])
     split = latents(gligen, scene, sampler=sampler, steps=4, methods=["multidiffusion:bootstrap=0"])
-    assert gap(split, latents(gligen, scene, sampler=sampler, steps=4)) < 1e-4
+    assert gap(split, latents(gligen, scene, sampler=sampler, steps=4)) < 1e-3
 
 
 def test_dense_diffusion_encodes_each_phrase_alone(gligen):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from diffusers import ControlNetModel, StableDiffusionControlNetPipeline, StableDiffusionGLIGENPipeline
 from PIL import Image
-from support import DATA, KITE, PETS, gap, latents, levels_apart
+from support import DATA, KITE, PETS, ROUNDING, gap, latents, levels_apart
 
 from reground import InputError, ModelError, Pipeline, Scene
 
@@ -64,8 +64,8 @@ def test_sequential_wiring_is_diffusers_gligen(gligen, sampler):
         StableDiffusionGLIGENPipeline, gligen, KITE, sampler, width=88, height=56, gligen_scheduled_sampling_beta=gamma
     )
     settings = {"sampler": sampler, "steps": 4, "width": 88, "height": 56, "gamma": gamma}
-    assert gap(latents(gligen, KITE, wiring="sequential", **settings), theirs) < 1e-3
-    assert gap(latents(gligen, KITE, wiring="parallel", **settings), theirs) > 1e-2
+    assert gap(latents(gligen, KITE, wiring="sequential", **settings), theirs) < ROUNDING
+    assert gap(latents(gligen, KITE, wiring="parallel", **settings), theirs) > 0.1
 
 
 @pytest.mark.parametrize("wiring", ["parallel", "sequential"])
@@ -107,14 +107,15 @@ def test_controlnet_is_diffusers_controlnet(controlnet):
     assert gap(latents(pipeline, scene, steps=4, control_scale=0), theirs) > 1e-2
 
 
-@pytest.mark.parametrize("method", ["refocus:step_size=0.01", "dense-diffusion", "multidiffusion"])
+@pytest.mark.parametrize("method", ["refocus:step_size=0.01,iterations=1", "dense-diffusion", "multidiffusion"])
 def test_controlnet_and_a_method_both_act(gligen, controlnet, method):
     pipeline = Pipeline.from_pretrained(DATA / "gligen-2023", controlnet=controlnet, device="cpu", dtype="float32")
     scenes = [PETS.replace(control_image=EDGES), KITE.replace(control_image=EDGES.rotate(30))]
     both = latents(pipeline, *scenes, methods=[method])
-    assert gap(both, latents(pipeline, *scenes)) > 1e-3
-    assert gap(both, latents(gligen, PETS, KITE, methods=[method])) > 1e-3
-    assert gap(both[1:], latents(pipeline, scenes[1], methods=[method], seed=1)) < 1e-3
+    assert gap(both, latents(pipeline, *scenes)) > 0.1
+    assert gap(both, latents(gligen, PETS, KITE, methods=[method])) > 0.1
+    assert gap(both[1:], latents(pipeline, scenes[1], methods=[method], seed=1)) < ROUNDING
+    assert gap(both[1:], latents(pipeline, KITE.replace(control_image=EDGES), methods=[method], seed=1)) > 4 * ROUNDING
 
 
 def test_a_controlnet_and_its_image_need_each_other(gligen, controlnet):

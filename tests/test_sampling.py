@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 import torch
-from support import DATA, KITE, PETS, gap, latents, levels_apart
+from support import DATA, KITE, PETS, ROUNDING, gap, latents, levels_apart
 
 from reground import InputError, Pipeline, Region, SamplingError, Scene, Settings
 from reground.models.unet import UNet
@@ -51,7 +51,7 @@ def test_an_image_is_the_same_alone_and_in_a_batch(gligen, sampler):
     scenes = [PETS, Scene(prompt="the beach"), KITE]
     together = latents(gligen, *scenes, sampler=sampler)
     for seed, scene in enumerate(scenes):
-        assert gap(together[seed], latents(gligen, scene, sampler=sampler, seed=seed)[0]) < 1e-3
+        assert gap(together[seed], latents(gligen, scene, sampler=sampler, seed=seed)[0]) < ROUNDING
 
 
 def test_a_stream_is_lazy_in_order_and_seeded_by_position(gligen):

@@ -9,6 +9,7 @@ from support import FIGURES
 
 from reground import Region, Scene
 from reground.models.hub import BUNDLED_FOLDER
+from reground.relations import iou
 from reground.shapes.world import BACKGROUNDS, VOCABULARY, Figure, Picture, random_picture, render, scene_of
 from reground.verification.report import verify
 from reground.verification.shapes import ShapesDetector, detect, find_background
@@ -24,7 +25,7 @@ def overlaps(scene, image):
 
 
 def share_right(scenes, images):
-    return np.mean([iou >= 0.5 for scene, image in zip(scenes, images, strict=True) for iou in overlaps(scene, image)])
+    return np.mean([own >= 0.5 for scene, image in zip(scenes, images, strict=True) for own in overlaps(scene, image)])
 
 
 def drawn(pipeline, scenes, **settings):
@@ -42,18 +43,33 @@ def test_the_detector_reads_rendered_pictures_and_rejects_wrong_ones():
         assert share_right(scenes, map(render, wrong)) == 0
 
 
-def test_figures_of_one_colour_that_touch_are_told_apart():
-    figures = [Figure("ring", "red", (0.1, 0.1, 0.5, 0.5)), Figure("cross", "red", (0.49, 0.1, 0.89, 0.5))]
-    assert [found.label for found in detect(render(Picture(figures, "snow")))] == ["red ring", "red cross"]
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        {"ring": (0.1, 0.1, 0.5, 0.5), "cross": (0.49, 0.1, 0.89, 0.5)},
+        {"triangle": (0.3, 0.1, 0.85, 0.55), "square": (0.2, 0.54, 0.6, 0.95)},
+    ],
+)
+def test_figures_of_one_colour_that_touch_are_told_apart(boxes):
+    found = detect(render(Picture([Figure(shape, "red", box) for shape, box in boxes.items()], "snow")))
+    assert [own.label for own in found] == [f"red {shape}" for shape in boxes]
+    assert min(iou(own.box, box) for own, box in zip(found, boxes.values(), strict=True)) > 0.85
+
+
+def test_a_thin_tail_is_no_part_of_a_figure_but_a_missing_piece_is_a_fault():
+    triangle = Figure("triangle", "red", (0.2, 0.2, 0.6, 0.6))
+    [found] = detect(render(Picture([triangle, Figure("square", "red", (0.5, 0.59, 0.53, 0.7))], "snow")))
+    assert (found.label, iou(found.box, triangle.box) > 0.85) == ("red triangle", True)
+    broken = render(Picture([replace(triangle, shape="ring")], "snow"))
+    broken.paste(BACKGROUNDS["snow"], (55, 35, 128, 68))
+    assert [found.label for found in detect(broken)] == ["red blob"]
 
 
 def test_one_figure_cannot_fill_two_regions():
     [picture] = pictures(1, 1)
     scene = scene_of(picture)
-    assert sorted(iou > 0.5 for iou in overlaps(scene.replace(regions=scene.regions * 2), render(picture))) == [
-        0,
-        1,
-    ]
+    doubled = scene.replace(regions=scene.regions * 2)
+    assert sorted(own > 0.5 for own in overlaps(doubled, render(picture))) == [False, True]
 
 
 def test_the_model_fits_in_12_mb_and_knows_the_worlds_words(shapes):

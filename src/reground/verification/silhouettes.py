@@ -1,0 +1,108 @@
+"""Reading a patch of one colour as one figure of the shapes world, or as several that touch."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from reground.shapes.world import SHAPES, silhouette
+
+LEAST_PIXELS = 60
+GOOD_FIT = 0.88  # a patch that fits worse may be figures that touch
+WIDEST_NECK = 0.6  # between those, as a share of the narrower one. A wider contact needs a good fit on both sides
+MOST_CUTS = 3
+MOST_SHIFT = 0.25  # of a silhouette's edge into its patch, as a share of the patch's side
+MARGIN = 3  # by which it may stand out, in pixels
+MOST_GAIN = 0.15  # a shape that starts this far behind the best is not refined
+
+Mask = NDArray[np.bool_]
+Edges = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
+
+
+class Fit(NamedTuple):
+    overlap: float  # the IoU of the silhouette and the whole patch
+    shape: str
+    edges: Edges
+
+
+def figures_in(mask: Mask, cuts: int = MOST_CUTS) -> list[Fit]:
+    whole = _best_fit(mask)
+    if whole.overlap >= GOOD_FIT or not cuts:
+        return [whole]
+    options = []
+    for parts, narrow in _halves(mask):
+        fits = [fit for part in parts for fit in figures_in(part, cuts - 1 if narrow else 0)]
+        if (max if narrow else min)(fit.overlap for fit in fits) >= GOOD_FIT:
+            options.append(fits)
+    return max(options, key=lambda fits: np.mean([fit.overlap for fit in fits]), default=[whole])
+
+
+def _halves(mask: Mask) -> Iterator[tuple[tuple[Mask, Mask], bool]]:
+    """The sides of each likely straight cut, and whether it is narrow. Both are compact, so a cross stays whole."""
+    for turned in (False, True):
+        own = mask.T if turned else mask
+        contact = (own[:-1] & own[1:]).sum(1)
+        for row in _joints(contact):
+            before = own & (np.arange(len(own)) <= row)[:, None]
+            parts = (before, own & ~before)
+            sides = [(part.any(0).sum(), part.any(1).sum()) for part in parts]
+            if all(max(pair) <= 2 * min(pair) for pair in sides) and min(map(np.sum, parts)) >= LEAST_PIXELS:
+                narrow = contact[row] <= WIDEST_NECK * min(across for across, _ in sides)
+                yield (parts[0].T, parts[1].T) if turned else parts, bool(narrow)
+
+
+def _joints(contact: NDArray[np.int_]) -> set[int]:
+    """Where a patch is narrower than anywhere near and clearly wider on both sides, or its width changes most."""
+    lowest = np.flatnonzero((contact == ndimage.minimum_filter1d(contact, 9)) & (contact != np.roll(contact, 1)))
+    necks = {int(at) for at in lowest if at and min(contact[:at].max(), contact[at:].max()) >= contact[at] + 3}
+    inner = np.flatnonzero(contact)[6:-6]
+    if not len(inner):
+        return necks
+    step = int(inner[np.abs(contact[inner + 1] - contact[inner - 1]).argmax()])
+    return necks | {step}
+
+
+def _best_fit(mask: Mask) -> Fit:
+    rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
+    x0, y0, x1, y1 = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+    patch = _Patch(mask[y0:y1, x0:x1])
+    rough = sorted(patch.fit(shape, (0, 0, x1 - x0, y1 - y0)) for shape in SHAPES)
+    likely = (fit for fit in rough[-3:] if fit.overlap >= rough[-1].overlap - MOST_GAIN)
+    overlap, shape, (left, top, right, bottom) = max(map(patch.refine, likely))
+    return Fit(overlap, shape, (max(x0, x0 + left), max(y0, y0 + top), min(x1, x0 + right), min(y1, y0 + bottom)))
+
+
+class _Patch:
+    def __init__(self, mask: Mask) -> None:
+        self._padded, self._pixels, self._size = np.pad(mask, MARGIN), np.count_nonzero(mask), mask.shape[::-1]
+
+    def fit(self, shape: str, edges: Edges) -> Fit:
+        left, top, right, bottom = edges
+        ideal, area = _ideal(shape, right - left, bottom - top)
+        under = self._padded[top + MARGIN : bottom + MARGIN, left + MARGIN : right + MARGIN]
+        shared = np.count_nonzero(under & ideal)
+        return Fit(float(shared / (self._pixels + area - shared)), shape, edges)
+
+    def refine(self, start: Fit) -> Fit:
+        """Move the edges while that helps: a stray tail widens a patch, and sharp tips are too thin to show."""
+        best = start
+        while True:
+            before = best
+            for (side, inward), move in product(enumerate((1, 1, -1, -1)), (3, 1, -1)):
+                edges = list(best.edges)
+                edges[side] += move * inward
+                if -MARGIN <= (edges[side] - start.edges[side]) * inward <= MOST_SHIFT * self._size[side % 2]:
+                    moved = self.fit(best.shape, cast(Edges, tuple(edges)))
+                    best = moved if moved.overlap > best.overlap else best
+            if best is before:
+                return best
+
+
+@lru_cache(8192)
+def _ideal(shape: str, width: int, height: int) -> tuple[Mask, int]:
+    ideal = np.asarray(silhouette(shape, (0, 0, 1, 1), (width, height))) > 127
+    return ideal, int(ideal.sum())
