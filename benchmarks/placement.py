@@ -81,9 +81,14 @@ def main() -> None:
     parser.add_argument("table", choices=TABLES)
     parser.add_argument("--split", default="test", help="any other name draws other layouts, for tuning")
     parser.add_argument("--model", default="shapes")
+    parser.add_argument("--layouts", type=int, help="how many")
     options = parser.parse_args()
 
-    pipeline, layouts = Pipeline.from_pretrained(options.model), pictures(options.split, *SIZES[options.table])
+    count, figures = SIZES[options.table]
+    pipeline, layouts = (
+        Pipeline.from_pretrained(options.model),
+        pictures(options.split, options.layouts or count, figures),
+    )
     scenes = [scene_of(picture) for picture in layouts]
     print(f"{len(scenes)} layouts, {sum(len(scene.regions) for scene in scenes)} regions\n")
     print("| | Centred | Filled | Right figure | Surplus | Seconds an image |\n| --- | --- | --- | --- | --- | --- |")

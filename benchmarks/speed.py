@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -137,11 +138,34 @@ def fast(options: Options) -> None:
     )
     peer.scheduler = DPMSolverMultistepScheduler.from_config(peer.scheduler.config)
     race(
-        f"`--preset fast`, whole image, both in {pipeline.model.dtype}",
+        f"`--preset fast`, whole image, against {options.peer_steps} steps, both in {pipeline.model.dtype}",
         options,
-        lambda: call_peer(peer, scene(options), settings),
+        lambda: call_peer(peer, scene(options), settings.replace(steps=options.peer_steps)),
         lambda: pipeline(scene(options), settings, preset="fast", sampler=None),
     )
+
+
+def command(options: Options) -> None:
+    """Whole processes on the CPU: start, loading, sampling, decoding and the PNG."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "scene.json").write_text(scene(options).model_dump_json())
+        model, steps, (width, height) = options.checkpoint.absolute(), options.steps, options.size
+        theirs = [Path(__file__).absolute().with_name("peer_command.py"), model, "scene.json", steps, width, height]
+        ours = (
+            "-m reground generate --scene scene.json --wiring sequential --sampler ddim --seed 0 --device cpu --force"
+        )
+
+        def run(*arguments: object) -> list[Image.Image]:
+            subprocess.run([sys.executable, *map(str, arguments)], cwd=folder, capture_output=True, check=True)
+            return [Image.open(Path(folder, "out.png")).copy()]
+
+        made = race(
+            f"The command, {steps} steps, against a script",
+            options,
+            lambda: run(*theirs, "out.png"),
+            lambda: run(*ours.split(), "--model", model, "--steps", steps, "--width", width, "--height", height),
+        )
+    check_same(*made, choose_dtype(None, torch.device("cpu")))
 
 
 class PlainDenoiser(Denoiser):
@@ -213,22 +237,22 @@ def studio(options: Options) -> None:
 def peak_bytes(options: Options, work: str) -> int:
     with Meter(options.device) as meter:
         if work == "diffusers":
-            call_peer(load_peer(options.checkpoint, options.device), scene(options), plain_settings(options, steps=1))
-        elif work == "image":
-            load_ours(options)(scene(options), plain_settings(options, steps=1))
+            call_peer(load_peer(options.checkpoint, options.device), scene(options), plain_settings(options))
+        elif work.endswith("image"):
+            methods = ["refocus:iterations=2"] if work == "guided image" else []
+            load_ours(options)(scene(options), plain_settings(options, methods=methods))
         else:
             update(load_ours(options), options, PlainDenoiser if work == "plain update" else Denoiser)
     return meter.peak_bytes
 
 
 def memory(options: Options) -> None:
-    for label, works in {"an image": ("diffusers", "image"), "a refocusing update": ("plain update", "update")}.items():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-            peer, own = (peak / 1e9 for peak in fresh.map(peak_bytes, [options] * 2, works))
-        print(
-            f"| Peak memory for {label}, loading included | {peer:.1f} GB | {own:.1f} GB | {own / peer:.2f} of it | |",
-            flush=True,
-        )
+    works = ("diffusers", "image", "guided image", "plain update", "update")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        peaks = dict(zip(works, fresh.map(partial(peak_bytes, options), works), strict=True))
+    for theirs, ours in (("diffusers", "image"), ("diffusers", "guided image"), ("plain update", "update")):
+        peer, own = peaks[theirs] / 1e9, peaks[ours] / 1e9
+        print(f"| Peak memory with loading: {ours} | {peer:.2f} GB | {own:.2f} GB | {own / peer:.2f} of it | |")
 
 
 def start(options: Options) -> None:
@@ -241,7 +265,7 @@ def start(options: Options) -> None:
         print(f"| {label} | | {statistics.median(seconds):.2f} s | | |")
 
 
-ROWS = {row.__name__: row for row in (same, half, fast, refocus, shapes, studio, memory, start)}
+ROWS = {row.__name__: row for row in (same, half, fast, command, refocus, shapes, studio, memory, start)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -251,7 +275,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--device", type=choose_device, default=choose_device(None))
     parser.add_argument("--size", type=int, nargs=2, default=(512, 512), metavar=("W", "H"))
-    for name, default in {"steps": 2, "repeats": 3, "boxes": 2, "batch": 1, "layouts": 256}.items():
+    for name, default in {"steps": 2, "repeats": 3, "boxes": 2, "batch": 1, "layouts": 256, "peer-steps": 20}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     if set(options.rows) - {"shapes", "start"}:

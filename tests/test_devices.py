@@ -9,6 +9,7 @@ from PIL import Image
 from support import DATA, FIGURES, KITE, PETS, gap, latents, load
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 from reground import Pipeline, Region, Settings
 from reground.methods import Step
@@ -131,3 +132,11 @@ def test_cuda_agrees_with_the_cpu(gligen):
     half = Pipeline.from_pretrained(DATA / "gligen-2023", device="cuda")
     for method in METHOD_NAMES:
         assert latents(half, PETS, KITE, methods=[method]).isfinite().all()
+
+
+def test_recomputing_large_layers_changes_no_gradient(gligen, monkeypatch):
+    expected, calls = latents(gligen, PETS, steps=1, methods=["refocus:iterations=1"]), []
+    monkeypatch.setattr("reground.models.block.RECOMPUTED_VALUES", 0)
+    monkeypatch.setattr("reground.models.block.checkpoint", lambda *a, **k: calls.append(1) or checkpoint(*a, **k))
+    assert gap(latents(gligen, PETS, steps=1, methods=["refocus:iterations=1"]), expected) < 1e-5
+    assert calls

@@ -66,6 +66,7 @@ class Renderer:
         if progress:
             watchers.append(lambda moment: progress(len(moment.latents)))
         latents = sample(model, jobs, watchers)
+        model.release_freed_memory()
         model.summon("vae")
         drawn = zip(jobs, model.vae.decode(latents, jobs[0].settings.tiled_vae), strict=True)
         images = [paint(job.scene, image) if job.scene.source_image else image for job, image in drawn]

@@ -23,6 +23,12 @@ def as_pixels(images: Sequence[Image.Image]) -> Tensor:
 class Autoencoder:
     module: AutoencoderKL
 
+    def __post_init__(self) -> None:
+        # Each follows a norm whose output nothing else reads, and which takes up to 130 MB for SD.
+        for layer in self.module.modules():
+            if isinstance(layer, torch.nn.SiLU):
+                layer.inplace = True
+
     @property
     def factor(self) -> int:
         """Pixels along one side of a latent cell."""

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import torch
 from diffusers.models.attention import BasicTransformerBlock, GatedSelfAttentionDense
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from reground.models.attention import Grid, Memory, Probe, Tap, attend, remember
 from reground.settings import Wiring
+
+RECOMPUTED_VALUES = 2**19  # of one image, in a layer's input
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def run_block(
     # ReGround: the prompt is matched against features that the boxes have not yet changed.
     query = x if context.wiring == "parallel" else grounded
     x = grounded + attend(block.attn2, block.norm2(query), context.memories[cross], cross, grid, probe)
-    return x + block.ff(block.norm3(x))
+    return x + _feed_forward(block.ff, block.norm3(x))
 
 
 def _fuse(
@@ -67,7 +70,14 @@ def _fuse(
     cells, boxes = remember(fuser.attn, normed), context.memories[tap]
     memory = Memory(torch.cat([cells.keys, boxes.keys], 2), torch.cat([cells.values, boxes.values], 2))
     x = x + context.gate * fuser.alpha_attn.tanh() * attend(fuser.attn, normed, memory, tap, grid, probe)
-    return x + context.gate * fuser.alpha_dense.tanh() * fuser.ff(fuser.norm2(x))
+    return x + context.gate * fuser.alpha_dense.tanh() * _feed_forward(fuser.ff, fuser.norm2(x))
+
+
+def _feed_forward(layer: nn.Module, x: Tensor) -> Tensor:
+    """Its gradient needs twelve times the input's memory, so large layers compute that again and do not keep it."""
+    if x.requires_grad and x.shape[1] * x.shape[2] >= RECOMPUTED_VALUES:
+        return checkpoint(layer, x, use_reentrant=False, preserve_rng_state=False)
+    return layer(x)
 
 
 def widen(x: Tensor, rows: int) -> Tensor:

@@ -1,5 +1,7 @@
 """A loaded checkpoint."""
 
+import ctypes
+import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from reground.models.safety import SafetyChecker
 
 Part = Literal["encoders", "denoisers", "vae", "safety"]
+LARGE_SIDE = 512
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,11 @@ class Model:
             for modules in parts.values():
                 nn.ModuleList(modules).cpu()
             nn.ModuleList(wanted).to(self.offloads_from)
+
+    def release_freed_memory(self) -> None:
+        """Call before a pass. glibc keeps what the last one freed, often in pieces too small to use: 0.5 GB for SD."""
+        if self.device.type == "cpu" and self.native_side >= LARGE_SIDE and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
 
     def parts(self) -> dict[Part, list[nn.Module]]:
         vision = [self.references.encoder, self.references.projection] if self.references else []

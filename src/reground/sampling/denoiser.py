@@ -102,6 +102,7 @@ class Denoiser:
     ) -> Tensor:
         timestep = torch.full((1,), step.timestep, device=latents.device)
         self.model.summon("denoisers")
+        self.model.release_freed_memory()
         images = [row % len(self.jobs) for row in rows[: len(latents)]]
         control: list[Tensor] = []
         if self.model.controlnet and not (deep and deep.usable):
