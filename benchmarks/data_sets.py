@@ -77,7 +77,7 @@ def labels(folder: Path) -> None:
 def throughput(folder: Path) -> None:
     """Each side reads the scenes and loads the model."""
     path, seconds = scenes(folder, 256), ([], [])
-    for turn in range(4):
+    for turn in range(6):
         started = time.perf_counter()
         deque(Pipeline.from_pretrained("shapes").stream(read_scenes(path), seed=0), maxlen=0)
         seconds[0].append(time.perf_counter() - started)

@@ -17,6 +17,8 @@ MOST_WARNINGS = 10
 
 
 class Labeller(Worker[DatasetPlan]):
+    threads = 8  # the model waits while PNG files are compressed and synced
+
     def __init__(self, pipeline: Pipeline, plan: DatasetPlan, batch_size: int | None = None) -> None:
         super().__init__(pipeline, plan, batch_size)
         self._class_of = cache(self._find_class)

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
-from diffusers.models.attention import BasicTransformerBlock, GatedSelfAttentionDense
-from torch import Tensor, nn
+import torch.nn.functional as F
+from diffusers.models.attention import BasicTransformerBlock, FeedForward, GatedSelfAttentionDense
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from reground.models.attention import Grid, Memory, Probe, Tap, attend, remember
@@ -73,11 +74,18 @@ def _fuse(
     return x + context.gate * fuser.alpha_dense.tanh() * _feed_forward(fuser.ff, fuser.norm2(x))
 
 
-def _feed_forward(layer: nn.Module, x: Tensor) -> Tensor:
+def _feed_forward(layer: FeedForward, x: Tensor) -> Tensor:
     """Its gradient needs twelve times the input's memory, so large layers compute that again and do not keep it."""
     if x.requires_grad and x.shape[1] * x.shape[2] >= RECOMPUTED_VALUES:
-        return checkpoint(layer, x, use_reentrant=False, preserve_rng_state=False)
-    return layer(x)
+        return checkpoint(_geglu, layer, x, use_reentrant=False, preserve_rng_state=False)
+    return _geglu(layer, x)
+
+
+def _geglu(layer: FeedForward, x: Tensor) -> Tensor:
+    """diffusers' `layer(x)`, with the two halves projected apart. That holds less memory, and is faster on a CPU."""
+    inner, outer = layer.net[0].proj, layer.net[2]
+    values, gates = zip(inner.weight.chunk(2), inner.bias.chunk(2), strict=True)
+    return outer(F.gelu(F.linear(x, *gates)).mul_(F.linear(x, *values)))
 
 
 def widen(x: Tensor, rows: int) -> Tensor:

@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from typing import Generic, TypeVar
 
 import torch
@@ -21,6 +24,8 @@ Progress = Callable[[int], object]  # told how many more scenes are done
 class Worker(ABC, Generic[Plan]):
     """Built from a pipeline and a plan. The plan is all that is sent to another machine."""
 
+    threads = 1  # that run `keep` on the results of a batch
+
     def __init__(self, pipeline: Pipeline, plan: Plan, batch_size: int | None = None) -> None:
         self.pipeline, self.plan, self.batch_size = pipeline, plan, batch_size
 
@@ -38,8 +43,10 @@ class Worker(ABC, Generic[Plan]):
         indices = (index for _, index, _ in left)
         for results, meter in self._batches(job for _, _, job in left):
             cost = {"seconds": meter.seconds / len(results), "peak_bytes": meter.peak_bytes}
-            for result, index in zip(results, indices, strict=False):
-                entries[index] = self.keep(chunk, index, result) | cost
+            own = list(islice(indices, len(results)))
+            with ThreadPoolExecutor(self.threads) as pool:
+                kept = (pool.map if self.threads > 1 else map)(partial(self.keep, chunk), own, results)
+                entries |= {index: entry | cost for index, entry in zip(own, kept, strict=True)}
             chunk.write(entries)
             if progress:
                 progress(len(results))
