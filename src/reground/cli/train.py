@@ -45,6 +45,7 @@ def run(options: Namespace) -> int:
     for image in images:
         image.caption = image.caption or templates.prompt([label for label, _ in image.objects], rng)
 
+    from reground.training.fit import accelerator
     from reground.training.run import train
 
     logging.basicConfig(format="reground: %(message)s")
@@ -52,5 +53,6 @@ def run(options: Namespace) -> int:
     folder = options.images or (options.input if options.input.is_dir() else options.input.parent)
     numbers = {name: getattr(options, name) for name in ("steps", "batch_size", "learning_rate", "wiring", "seed")}
     train(images, folder, read_source(options), options.output, **numbers)
-    print(f"saved {options.output}")
+    if accelerator().is_main_process:
+        print(f"saved {options.output}")
     return 0
