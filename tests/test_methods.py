@@ -143,7 +143,7 @@ def test_a_batch_may_mix_scenes_with_and_without_regions(gligen, method):
 def test_one_full_frame_region_is_plain_sampling(gligen, sampler):
     scene = Scene(prompt="a cat", regions=[Region(phrase="a cat", box=(0, 0, 1, 1))])
     split = latents(gligen, scene, sampler=sampler, steps=4, methods=["multidiffusion:bootstrap=0"])
-    assert gap(split, latents(gligen, scene, sampler=sampler, steps=4)) < 1e-3
+    assert gap(split, latents(gligen, scene, sampler=sampler, steps=4)) < 1e-4
 
 
 def test_dense_diffusion_encodes_each_phrase_alone(gligen):

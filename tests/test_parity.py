@@ -64,7 +64,7 @@ def test_sequential_wiring_is_diffusers_gligen(gligen, sampler):
         StableDiffusionGLIGENPipeline, gligen, KITE, sampler, width=88, height=56, gligen_scheduled_sampling_beta=gamma
     )
     settings = {"sampler": sampler, "steps": 4, "width": 88, "height": 56, "gamma": gamma}
-    assert gap(latents(gligen, KITE, wiring="sequential", **settings), theirs) < ROUNDING
+    assert gap(latents(gligen, KITE, wiring="sequential", **settings), theirs) < 1e-3
     assert gap(latents(gligen, KITE, wiring="parallel", **settings), theirs) > 0.1
 
 

@@ -24,7 +24,7 @@ Progress = Callable[[int], object]  # told how many more scenes are done
 class Worker(ABC, Generic[Plan]):
     """Built from a pipeline and a plan. The plan is all that is sent to another machine."""
 
-    threads = 1  # that run `keep` on the results of a batch
+    threads = 1  # for `keep`. With one it stays on the caller's thread, as it must if it runs a model
 
     def __init__(self, pipeline: Pipeline, plan: Plan, batch_size: int | None = None) -> None:
         self.pipeline, self.plan, self.batch_size = pipeline, plan, batch_size
