@@ -21,10 +21,10 @@ from pycocotools.coco import COCO
 from reground import Pipeline, Settings, read_scenes
 from reground.cli import main
 from reground.datasets.making import Dataset
-from reground.relations import in_fractions
 from reground.runs.folder import claim_folder
 from reground.shapes.world import SHAPES
-from reground.source import ModelSource
+from reground.spec.boxes import in_fractions
+from reground.spec.source import ModelSource
 
 TINY = ["--model", "shapes", "--no-verify", "--steps", "1", "--width", "32", "--height", "32"]
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from reground.relations import Box, iou
 from reground.shapes.world import SHAPES, random_picture, render
+from reground.spec.boxes import Box, iou
 from reground.training.fit import fit
 
 SIDE, CONTEXT = 32, 1.5  # of the crop that the judge sees, in pixels and in box sizes

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from reground import Pipeline, Scene, Settings
-from reground.relations import iou
-from reground.settings import METHOD_NAMES
 from reground.shapes.world import Picture, random_picture, render, scene_of
+from reground.spec.boxes import iou
+from reground.spec.settings import METHOD_NAMES
 from reground.verification.detection import Detection
 from reground.verification.report import best_pairs, verify
 from reground.verification.shapes import ShapesDetector, detect

@@ -19,7 +19,7 @@ from reground.evaluation.layouts import (
 )
 from reground.planning.repair import repair
 from reground.planning.replies import CANVAS, Fault, read_reply
-from reground.relations import Relation
+from reground.spec.boxes import Relation
 
 TASKS = ("counting", "spatial", "size", "color")
 

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 from reground import Pipeline, Region, Scene
-from reground.sampling.retry import attempt_seed
+from reground.engine.retry import attempt_seed
 from reground.shapes.world import Picture, random_picture, render, scene_of
 
 

@@ -22,16 +22,16 @@ from PIL import Image
 from placement import pictures
 
 from reground import Pipeline, Region, Scene, Settings
+from reground.backbones.unet.attention import Probe, Tap
+from reground.engine.denoiser import Denoiser
+from reground.engine.guidance import Guidance
+from reground.engine.loop import sample
 from reground.methods import Step
-from reground.models.attention import Probe, Tap
-from reground.models.devices import choose_device, choose_dtype
-from reground.models.hub import BUNDLED_FOLDER
 from reground.runs.meter import Meter
-from reground.sampling.denoiser import Denoiser
-from reground.sampling.guidance import Guidance
-from reground.sampling.loop import sample
 from reground.shapes.world import scene_of
 from reground.studio.about import SHAPES_EXAMPLE
+from reground.weights.devices import choose_device, choose_dtype
+from reground.weights.hub import BUNDLED_FOLDER
 
 Options = argparse.Namespace
 # The most by which two sides' images may differ on average, in grey levels

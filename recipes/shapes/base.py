@@ -11,8 +11,8 @@ from readouts import Readouts
 from text import WIDTH
 from torch import Tensor, nn
 
-from reground.models.text import TextEncoder
-from reground.models.unet import UNet
+from reground.backbones.unet.network import UNet
+from reground.backbones.unet.text import TextEncoder
 from reground.training.denoising import denoising_errors, draw_timesteps
 from reground.training.fit import fit
 

@@ -13,12 +13,12 @@ from grounding import ground
 from latents import SIZES, encode_training_set
 from text import train_text_encoder
 
-from reground.models.autoencoder import Autoencoder
-from reground.models.hub import BUNDLED_FOLDER
-from reground.models.model import Model
-from reground.models.unet import UNet
+from reground.backbones.unet.autoencoder import Autoencoder
+from reground.backbones.unet.backbone import Model
+from reground.backbones.unet.network import UNet
 from reground.shapes.world import VOCABULARY
-from reground.source import ModelSource
+from reground.spec.source import ModelSource
+from reground.weights.hub import BUNDLED_FOLDER
 
 PICTURES = 30_000
 STEPS = {"autoencoder": 6000, "text": 1200, "base": 9000, "grounding": 8000, "refining": 7000}

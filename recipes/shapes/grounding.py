@@ -10,7 +10,7 @@ from latents import TrainingSet
 from torch import Tensor, manual_seed
 
 from reground import Region, Scene
-from reground.models.model import Model
+from reground.backbones.unet.backbone import Model
 from reground.shapes.world import Picture
 from reground.training.grounding import add_grounding, train_grounding
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reground.models.unet import UNet
+from reground.backbones.unet.network import UNet
 from reground.shapes.world import COLOURS, MOST_FIGURES, SHAPES, Picture
 
 NOTHING = len(SHAPES)

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from torch import Tensor, nn
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-from reground.models.text import TextEncoder
+from reground.backbones.unet.text import TextEncoder
 from reground.shapes.world import BACKGROUNDS, COLOURS, NUMBERS, PLURALS, SHAPES, VOCABULARY
 from reground.training.fit import fit
 

@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from reground.errors import FlaggedError, InputError, ModelError, PlanningError, ReGroundError, SamplingError
-from reground.scene import Region, Scene
-from reground.settings import Settings
+from reground.spec.scene import Region, Scene
+from reground.spec.settings import Settings
 
 if TYPE_CHECKING:
-    from reground.comparison import compare
+    from reground.evaluation.comparison import compare
     from reground.formats.scenes import read_scenes
     from reground.formats.segments import read_segments
     from reground.pipeline import Pipeline
@@ -39,7 +39,7 @@ _MODULES = {
     "Pipeline": "pipeline",
     "Planner": "planning.planner",
     "Result": "result",
-    "compare": "comparison",
+    "compare": "evaluation.comparison",
     "read_scenes": "formats.scenes",
     "read_segments": "formats.segments",
 }

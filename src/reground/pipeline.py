@@ -8,19 +8,19 @@ from typing import Any, Self, cast
 
 import torch
 
+from reground.backbones.unet.backbone import Model
+from reground.backbones.unet.loading import load_model
+from reground.engine.batching import batches
+from reground.engine.job import Job
+from reground.engine.loop import Watcher
+from reground.engine.preparation import prepare
+from reground.engine.rendering import Progress, Renderer
 from reground.errors import InputError, blaming
-from reground.models.loading import load_model
-from reground.models.model import Model
-from reground.preparation import prepare
-from reground.rendering import Progress, Renderer
 from reground.result import Result
-from reground.sampling.batching import batches
-from reground.sampling.job import Job
-from reground.sampling.loop import Watcher
-from reground.scene import Scene
-from reground.settings import Settings, random_seed
-from reground.source import DEFAULT_MODEL, DTypeName, ModelSource, canonical_name
-from reground.values import quoted
+from reground.spec.scene import Scene
+from reground.spec.settings import Settings, random_seed
+from reground.spec.source import DEFAULT_MODEL, DTypeName, ModelSource, canonical_name
+from reground.spec.values import quoted
 from reground.verification.detection import Detector
 from reground.verification.loading import load_detector
 

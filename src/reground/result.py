@@ -12,9 +12,9 @@ from PIL import Image
 from reground.errors import FlaggedError
 from reground.formats.drawing import draw_attention, draw_regions
 from reground.formats.png import Record, write_png
-from reground.scene import Scene
-from reground.settings import Settings
-from reground.source import ModelSource
+from reground.spec.scene import Scene
+from reground.spec.settings import Settings
+from reground.spec.source import ModelSource
 from reground.verification.report import Verification
 
 

@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
     columns = read_variants(request.settings, options)
     check_png_path(options.output, overwrite=options.force)
 
-    from reground.comparison import compare
+    from reground.evaluation.comparison import compare
 
     pipeline = load_pipeline(request.source, request.settings, options, request.has_regions)
     variants = labelled(columns, pipeline, separator="\n")

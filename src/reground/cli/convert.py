@@ -10,8 +10,8 @@ from reground.datasets.conversion import DEFAULT_TEMPLATE, MOST_BOXES, Templates
 from reground.errors import InputError
 from reground.formats.files import check_writable
 from reground.formats.scene_lines import check_lines_path, write_scene_lines
-from reground.phrases import spellings
-from reground.values import quoted
+from reground.spec.phrases import spellings
+from reground.spec.values import quoted
 
 if TYPE_CHECKING:
     from reground.formats.annotations.record import Annotated

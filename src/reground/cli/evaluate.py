@@ -14,7 +14,7 @@ from reground.cli.variants import add_variant_arguments, labelled, read_variants
 from reground.errors import InputError
 from reground.evaluation.options import JUDGES, METRICS
 from reground.formats.files import check_writable, write_json
-from reground.values import quoted
+from reground.spec.values import quoted
 
 if TYPE_CHECKING:
     from reground.evaluation.benchmark import Benchmark

@@ -12,8 +12,8 @@ from reground.cli.plan import add_llm_arguments, load_planner, report_repairs
 from reground.cli.request import Request, add_request_arguments, load_pipeline, read_request
 from reground.errors import InputError, blaming
 from reground.formats.png import Record, check_png_path, read_record, write_png
-from reground.scene import Scene
-from reground.settings import random_seed
+from reground.spec.scene import Scene
+from reground.spec.settings import random_seed
 
 if TYPE_CHECKING:
     from reground.result import Result

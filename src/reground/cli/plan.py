@@ -14,8 +14,8 @@ from reground.formats.files import atomic_write, check_writable, read_text
 from reground.formats.png import check_png_path, write_png
 from reground.formats.scenes import read_one_scene, scene_json
 from reground.planning.chat import DEFAULT_LLM, TIMEOUT_SECONDS
-from reground.scene import Scene
-from reground.values import quoted
+from reground.spec.scene import Scene
+from reground.spec.values import quoted
 
 if TYPE_CHECKING:
     from reground.planning.planner import Plan, Planner

@@ -9,11 +9,11 @@ from reground.errors import InputError
 from reground.formats.png import read_record
 from reground.formats.scenes import scenes_by_place
 from reground.formats.segments import read_segments
-from reground.rasters import embed_photo
-from reground.scene import Scene
-from reground.settings import Settings
-from reground.source import DEFAULT_MODEL, DTypeName, ModelSource
-from reground.values import quoted
+from reground.spec.rasters import embed_photo
+from reground.spec.scene import Scene
+from reground.spec.settings import Settings
+from reground.spec.source import DEFAULT_MODEL, DTypeName, ModelSource
+from reground.spec.values import quoted
 
 if TYPE_CHECKING:
     from reground.pipeline import Pipeline
@@ -131,8 +131,8 @@ def read_source(options: Namespace, earlier: ModelSource | None = None) -> Model
 
 
 def load_pipeline(source: ModelSource, settings: Settings, options: Namespace, has_regions: bool = True) -> "Pipeline":
+    from reground.backbones.unet.loading import load_model
     from reground.methods.registry import build_methods
-    from reground.models.loading import load_model
     from reground.pipeline import Pipeline
 
     build_methods(settings.methods, {})  # a bad parameter should not have to wait for a download

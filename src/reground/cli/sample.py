@@ -14,9 +14,9 @@ from reground.datasets.sampling import jittered_layouts, new_layouts
 from reground.errors import InputError
 from reground.formats.scene_lines import check_lines_path, write_scene_lines
 from reground.formats.scenes import read_scenes
-from reground.scene import Scene
-from reground.source import split_weight
-from reground.values import quoted
+from reground.spec.scene import Scene
+from reground.spec.source import split_weight
+from reground.spec.values import quoted
 
 MOST_SCENES = 10_000_000
 

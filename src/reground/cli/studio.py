@@ -12,7 +12,7 @@ from pathlib import Path
 from reground.cli.plan import add_llm_arguments, load_planner
 from reground.cli.request import add_model_arguments, load_pipeline, read_source
 from reground.errors import InputError
-from reground.settings import Settings
+from reground.spec.settings import Settings
 
 TOKEN_VARIABLE = "REGROUND_STUDIO_TOKEN"
 

@@ -10,7 +10,7 @@ from reground.cli.convert import add_annotation_arguments, read_images, read_tem
 from reground.cli.request import add_weights_arguments, read_source
 from reground.errors import InputError
 from reground.formats.files import check_writable
-from reground.settings import Wiring
+from reground.spec.settings import Wiring
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from reground.errors import InputError
-from reground.settings import WIRING_TITLES, Settings
+from reground.spec.settings import WIRING_TITLES, Settings
 
 if TYPE_CHECKING:
     from reground.pipeline import Pipeline

@@ -7,10 +7,10 @@ from random import Random
 
 from reground.errors import InputError, blaming
 from reground.formats.annotations.record import Annotated
-from reground.phrases import counted
-from reground.relations import in_pixels
-from reground.scene import Region, Scene
-from reground.values import quoted
+from reground.spec.boxes import in_pixels
+from reground.spec.phrases import counted
+from reground.spec.scene import Region, Scene
+from reground.spec.values import quoted
 
 DEFAULT_TEMPLATE = "a photo of {objects}"
 MOST_BOXES = 30

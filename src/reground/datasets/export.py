@@ -14,9 +14,9 @@ from reground.datasets.plan import DatasetPlan
 from reground.formats.drawing import LEGIBLE_SIDE, contact_sheet, draw_regions
 from reground.formats.files import atomic_write, read_json, write_json
 from reground.formats.png import write_png
-from reground.relations import in_pixels
 from reground.runs.chunk import Chunk, Entry, entries_of
-from reground.scene import Region, Scene
+from reground.spec.boxes import in_pixels
+from reground.spec.scene import Region, Scene
 
 SHEET_ROWS, SHEET_COLUMNS = 4, 6
 

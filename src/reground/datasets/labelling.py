@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import cache
 
 from reground.datasets.plan import DatasetPlan
+from reground.engine.job import Job
 from reground.errors import InputError, blaming
-from reground.phrases import is_a, same_thing
 from reground.pipeline import Pipeline
 from reground.result import Result
 from reground.runs.chunk import Chunk, Entry
 from reground.runs.worker import Worker
-from reground.sampling.job import Job
-from reground.values import quoted
+from reground.spec.phrases import is_a, same_thing
+from reground.spec.values import quoted
 
 MOST_WARNINGS = 10
 

@@ -11,12 +11,12 @@ from reground.datasets.plan import DatasetPlan
 from reground.errors import InputError
 from reground.formats.files import check_writable
 from reground.formats.scene_lines import SceneLines
-from reground.phrases import spellings
 from reground.runs.chunk import CHUNK_SCENES, Chunk, chunks_of
 from reground.runs.folder import alone, check_folder, claim_folder, working
 from reground.runs.runner import Runner
-from reground.settings import MOST_CLASSES, Settings
-from reground.source import ModelSource
+from reground.spec.phrases import spellings
+from reground.spec.settings import MOST_CLASSES, Settings
+from reground.spec.source import ModelSource
 
 if TYPE_CHECKING:
     from reground.pipeline import Pipeline

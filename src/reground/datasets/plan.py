@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reground.formats.scene_lines import SceneLines
-from reground.settings import Settings
+from reground.spec.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from random import Random
 
 from reground.datasets.conversion import Templates
 from reground.errors import InputError
-from reground.relations import Box, area, in_pixels, shared_area
-from reground.scene import Region, Scene
-from reground.values import quoted
+from reground.spec.boxes import Box, area, in_pixels, shared_area
+from reground.spec.scene import Region, Scene
+from reground.spec.values import quoted
 
 STRETCH = 0.15  # the spread of the logarithm of a box's sides about a square
 TRIES = 200

@@ -8,8 +8,8 @@ from typing import Any
 from reground.errors import InputError
 from reground.evaluation.benchmark import Case, Scores, published
 from reground.formats.files import parse_any_json, read_bytes, read_json
-from reground.relations import Box, in_pixels
-from reground.values import quoted
+from reground.spec.boxes import Box, in_pixels
+from reground.spec.values import quoted
 from reground.verification.detection import Detection
 
 Coco = dict[str, Any]

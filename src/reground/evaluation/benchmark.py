@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reground.errors import InputError, ReGroundError
-from reground.scene import Scene
+from reground.spec.scene import Scene
 from reground.verification.detection import Detection
 
 Tally = dict[str, float]  # counts that add up over cases, so that they can be resampled

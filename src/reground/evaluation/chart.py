@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reground.settings import WIRING_TITLES
+from reground.spec.settings import WIRING_TITLES
 
 TEXT_SCORES = ("clip_score", "prompt_score", "tifa")
 LAYOUT_SCORES = ("instance_success", "mask_iou", "f1", "accuracy")

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from reground import rasters
+from reground.engine.job import Job
 from reground.errors import InputError, blaming
 from reground.evaluation.average_precision import coco_truth
 from reground.evaluation.benchmark import Benchmark
@@ -19,8 +19,8 @@ from reground.runs.chunk import Chunk, Entry, chunks_of, entries_of
 from reground.runs.folder import alone, claim_folder, digest, working
 from reground.runs.runner import Runner
 from reground.runs.worker import Progress, Worker
-from reground.sampling.job import Job
-from reground.settings import Settings
+from reground.spec import rasters
+from reground.spec.settings import Settings
 from reground.verification.detection import Detection
 
 

@@ -11,8 +11,8 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, BlipForQuestionAnswering, CLIPModel, SamModel
 
 from reground.errors import ModelError
-from reground.models.weights import load_pretrained, load_processor
-from reground.relations import Box
+from reground.spec.boxes import Box
+from reground.weights.tensors import load_pretrained, load_processor
 
 
 class Similarity:

@@ -14,9 +14,9 @@ from reground.formats.scenes import read_scenes
 from reground.planning.repair import repair
 from reground.planning.replies import CANVAS, as_phrase
 from reground.planning.settling import MOST_BOXES
-from reground.relations import in_fractions
-from reground.scene import Region, Scene
-from reground.values import quoted
+from reground.spec.boxes import in_fractions
+from reground.spec.scene import Region, Scene
+from reground.spec.values import quoted
 from reground.verification.detection import Detection
 
 Written = list[tuple[str, tuple[float, ...]]]  # labels, and coordinates on the 512 canvas, as they were written

@@ -12,7 +12,7 @@ from PIL import Image
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, Tally, share
 from reground.evaluation.options import JUDGES
-from reground.values import quoted
+from reground.spec.values import quoted
 from reground.verification.detection import Detection, Detector
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
-from reground import rasters
-from reground.scene import Scene
+from reground.spec import rasters
+from reground.spec.scene import Scene
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart
 PALETTE = ("#56b4e9", "#e69f00", "#2fc39b", "#cc79a7", "#f0e442", "#ee7733")

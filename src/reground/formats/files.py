@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from reground.errors import InputError, blaming
-from reground.values import quoted
+from reground.spec.values import quoted
 
 MOST_BYTES = 256 * 2**20
 

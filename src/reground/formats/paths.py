@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from reground.errors import InputError
-from reground.rasters import PREFIX
-from reground.values import quoted
+from reground.spec.rasters import PREFIX
+from reground.spec.values import quoted
 
 
 def resolve_paths(scene: dict[str, Any], folder: Path) -> None:

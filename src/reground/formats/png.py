@@ -9,14 +9,14 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from pydantic import model_validator
 
-from reground import painting
 from reground.errors import InputError, blaming
 from reground.formats.files import atomic_write, check_writable, parse_json
 from reground.formats.paths import refuse_paths
-from reground.scene import Scene
-from reground.settings import Settings
-from reground.source import ModelSource
-from reground.values import Value, check_version
+from reground.spec import painting
+from reground.spec.scene import Scene
+from reground.spec.settings import Settings
+from reground.spec.source import ModelSource
+from reground.spec.values import Value, check_version
 
 CHUNK = "reground"
 RECORD_VERSION = 1

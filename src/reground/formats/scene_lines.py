@@ -12,7 +12,7 @@ from typing import Self, TextIO
 from reground.errors import InputError
 from reground.formats.files import atomic_write
 from reground.formats.scenes import parse_scene, scene_json
-from reground.scene import Scene, tidy_text
+from reground.spec.scene import Scene, tidy_text
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from reground.errors import InputError, blaming
 from reground.formats.files import parse_json, read_bytes, read_text
 from reground.formats.paths import resolve_paths
 from reground.formats.png import read_record
-from reground.scene import Scene
+from reground.spec.scene import Scene
 
 
 def read_scenes(path: str | os.PathLike[str]) -> list[Scene]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from reground.errors import InputError
-from reground.rasters import Source, embed_mask, main_colours, read_picture, select_colour
-from reground.scene import Region
+from reground.spec.rasters import Source, embed_mask, main_colours, read_picture, select_colour
+from reground.spec.scene import Region
 
 BLANK = ((0, 0, 0), (255, 255, 255))
 

@@ -8,13 +8,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from reground.backbones.unet.attention import Grid, Kind
+from reground.backbones.unet.network import Layer
+from reground.backbones.unet.text import TextEncoder
 from reground.methods.layout import Layout
 from reground.methods.maps import Maps, coarsest_layers
-from reground.models.attention import Grid, Kind
-from reground.models.text import TextEncoder
-from reground.models.unet import Layer
-from reground.scene import Scene
-from reground.values import Value
+from reground.spec.scene import Scene
+from reground.spec.values import Value
 
 REFERENCE_STEPS = 50
 

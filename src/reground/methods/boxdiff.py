@@ -6,10 +6,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from reground.backbones.unet.attention import Grid
 from reground.methods.attend_and_excite import RefiningLoss
 from reground.methods.layout import Area, Layout, block_of_cells
 from reground.methods.maps import Maps
-from reground.models.attention import Grid
 
 
 class Terms(NamedTuple):

@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from reground.backbones.unet.attention import Grid, Kind
+from reground.backbones.unet.text import TextEncoder
 from reground.methods.base import Editor, Step
 from reground.methods.layout import Layout
-from reground.models.attention import Grid, Kind
-from reground.models.text import TextEncoder
 
 
 class DenseDiffusion(Editor):

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reground import rasters
-from reground.models.attention import Grid
-from reground.phrases import Span, locate
-from reground.relations import Box
-from reground.scene import Scene
+from reground.backbones.unet.attention import Grid
+from reground.spec import rasters
+from reground.spec.boxes import Box
+from reground.spec.phrases import Span, locate
+from reground.spec.scene import Scene
 
 CPU = torch.device("cpu")
 

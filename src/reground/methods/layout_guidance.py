@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from reground.backbones.unet.network import Layer
 from reground.methods.base import Loss, Step, Updates
 from reground.methods.layout import Layout
 from reground.methods.maps import Maps, coarsest_layers
-from reground.models.unet import Layer
 
 
 class LayoutGuidance(Loss):

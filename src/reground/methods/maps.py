@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from reground.backbones.unet.network import Layer
 from reground.methods.layout import Layout
-from reground.models.unet import Layer
 
 # The papers call this a Gaussian with sigma 0.5, but their code halves the exponent.
 _EDGE, _CENTRE = 1 / (2 + math.e), math.e / (2 + math.e)

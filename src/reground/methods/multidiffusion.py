@@ -9,7 +9,7 @@ from torch import Tensor
 
 from reground.methods.base import Splitter, Step
 from reground.methods.layout import Layout
-from reground.scene import Scene
+from reground.spec.scene import Scene
 
 
 class MultiDiffusion(Splitter):

@@ -6,11 +6,11 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from reground.backbones.unet.grounding import SLOTS
 from reground.errors import InputError
 from reground.methods.base import Loss, Step, Updates
 from reground.methods.layout import Layout
 from reground.methods.maps import Maps, average, by_token, mean, peak
-from reground.models.grounding import SLOTS
 
 EARLY = 15  # until this step of 50 every term counts, even for tokens that are in place
 LATE_UPDATES = (10, 15, 20, 25, 30, 35)

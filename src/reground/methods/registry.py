@@ -12,8 +12,8 @@ from reground.methods.dense_diffusion import DenseDiffusion
 from reground.methods.layout_guidance import LayoutGuidance
 from reground.methods.multidiffusion import MultiDiffusion
 from reground.methods.refocus import Refocus
-from reground.settings import CUSTOM_METHOD, format_method, parse_method, python_name
-from reground.values import Value, quoted
+from reground.spec.settings import CUSTOM_METHOD, format_method, parse_method, python_name
+from reground.spec.values import Value, quoted
 
 METHODS: dict[str, type[Method]] = {
     "refocus": Refocus,

@@ -5,13 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from reground.phrases import locate, same_thing
 from reground.planning.replies import CANVAS, Draft, Fault, as_phrase
 from reground.planning.settling import MOST_BOXES, Boxes, counted, placed
 from reground.planning.wording import recount
-from reground.relations import Box
-from reground.scene import Region, Scene
-from reground.values import quoted
+from reground.spec.boxes import Box
+from reground.spec.phrases import locate, same_thing
+from reground.spec.scene import Region, Scene
+from reground.spec.values import quoted
 
 _EVERYTHING = re.compile(r"\b(all|everything|both|each|it|them|they|layout)\b", re.IGNORECASE)
 _ADDING = re.compile(r"\b(add|insert|replace)\b", re.IGNORECASE)

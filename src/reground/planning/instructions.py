@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from reground.planning.replies import CANVAS
-from reground.relations import Box, RelationKind
+from reground.spec.boxes import Box, RelationKind
 
 Message = dict[str, str]
 Thing = tuple[str, Sequence[Sequence[float]]]  # a name and its boxes, in pixels

@@ -10,9 +10,9 @@ from llguidance import LLMatcher
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from reground.errors import ModelError
-from reground.models.devices import choose_device, choose_dtype
-from reground.models.weights import load_pretrained, load_processor
 from reground.planning.instructions import Message
+from reground.weights.devices import choose_device, choose_dtype
+from reground.weights.tensors import load_pretrained, load_processor
 
 MOST_TOKENS = 1200
 _SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}  # as in the examples

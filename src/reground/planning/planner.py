@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from reground.errors import InputError, NoLayoutError
-from reground.phrases import is_a
 from reground.planning.chat import DEFAULT_LLM, TIMEOUT_SECONDS, Chat
 from reground.planning.editing import apply_edit, prompt_in_step
 from reground.planning.instructions import Message, caption_messages, edit_messages, plan_messages, schema
 from reground.planning.replies import Draft, Fault, as_phrase, read_reply
 from reground.planning.settling import counted, placed
 from reground.planning.wording import split_negations
-from reground.scene import Region, Scene
-from reground.values import quoted
+from reground.spec.phrases import is_a
+from reground.spec.scene import Region, Scene
+from reground.spec.values import quoted
 
 MOST_ASKS = 3
 MOST_CHARACTERS = 2000

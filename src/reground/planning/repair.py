@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from reground.relations import DIRECTIONS, Box, Relation, area, shared_area
+from reground.spec.boxes import DIRECTIONS, Box, Relation, area, shared_area
 
 LEAST_SIDE = 0.03  # of a box that had none
 # A false relation is mended until it can be seen: by the first of these margins that there is room for.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from reground.relations import RelationKind
+from reground.spec.boxes import RelationKind
 
 CANVAS = 512  # the side of the square that models are told to use
 MOST_CHARACTERS = 100_000

@@ -5,12 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import product
 
-from reground.phrases import is_a, same_thing
 from reground.planning.repair import free_place, repair
 from reground.planning.replies import CANVAS, Draft, Fault
 from reground.planning.wording import stated_counts
-from reground.relations import Box, Relation, in_fractions
-from reground.values import quoted
+from reground.spec.boxes import Box, Relation, in_fractions
+from reground.spec.phrases import is_a, same_thing
+from reground.spec.values import quoted
 
 MOST_BOXES = 30  # what GLIGEN takes
 

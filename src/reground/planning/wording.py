@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from reground.phrases import LINKS, is_plural, locate, plural
+from reground.spec.phrases import LINKS, is_plural, locate, plural
 
 NUMBERS = ("a", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _NEGATION = re.compile(

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from reground.backbones.unet.loading import load_model
 from reground.errors import InputError, ReGroundError
-from reground.models.loading import load_model
 from reground.pipeline import Pipeline
 from reground.runs.chunk import Chunk
 from reground.runs.worker import Progress, Worker
-from reground.values import quoted
+from reground.spec.values import quoted
 
 
 class _Actor:

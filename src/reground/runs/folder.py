@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from reground.errors import InputError
 from reground.formats.files import read_json, write_json
-from reground.values import check_version, quoted
+from reground.spec.values import check_version, quoted
 
 VERSION = 1
 PROBE_SECONDS = 1  # another run may hold a lock for a moment, to see whether it is free

@@ -9,13 +9,13 @@ from typing import Generic, TypeVar
 
 import torch
 
+from reground.engine.batching import batches
+from reground.engine.job import Job
 from reground.errors import SamplingError
 from reground.pipeline import Pipeline
 from reground.result import Result
 from reground.runs.chunk import Chunk, Entry
 from reground.runs.meter import Meter
-from reground.sampling.batching import batches
-from reground.sampling.job import Job
 
 Plan = TypeVar("Plan")
 Progress = Callable[[int], object]  # told how many more scenes are done

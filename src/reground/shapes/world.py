@@ -6,10 +6,10 @@ from random import Random
 
 from PIL import Image, ImageDraw
 
-from reground.phrases import counted
-from reground.rasters import RGB
-from reground.relations import Box, area, shared_area
-from reground.scene import Region, Scene
+from reground.spec.boxes import Box, area, shared_area
+from reground.spec.phrases import counted
+from reground.spec.rasters import RGB
+from reground.spec.scene import Region, Scene
 
 SHAPES = ("circle", "square", "triangle", "diamond", "cross", "ring")
 COLOURS: dict[str, RGB] = {

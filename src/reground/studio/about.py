@@ -2,11 +2,11 @@
 
 from pathlib import PurePath
 
+from reground.backbones.unet.backbone import Model
 from reground.formats.scenes import scene_json
-from reground.models.model import Model
-from reground.scene import Region, Scene
-from reground.settings import PRESETS, Settings
 from reground.shapes.world import VOCABULARY
+from reground.spec.scene import Region, Scene
+from reground.spec.settings import PRESETS, Settings
 from reground.studio.messages import About, Limits
 
 SHAPES_EXAMPLE = Scene(

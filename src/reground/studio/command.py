@@ -2,7 +2,7 @@
 
 import shlex
 
-from reground.source import DEFAULT_MODEL, ModelSource
+from reground.spec.source import DEFAULT_MODEL, ModelSource
 from reground.studio.messages import Command
 from reground.studio.orders import Order
 

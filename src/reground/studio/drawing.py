@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from reground import rasters
+from reground.engine.loop import Moment
 from reground.pipeline import Pipeline
 from reground.result import Result
-from reground.sampling.loop import Moment
+from reground.spec import rasters
 from reground.studio.history import History
 from reground.studio.messages import Entry, Picture, Verdict
 from reground.studio.orders import Order

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
-from reground.relations import Box
-from reground.scene import Scene
-from reground.settings import Settings
+from reground.spec.boxes import Box
+from reground.spec.scene import Scene
+from reground.spec.settings import Settings
 
 
 class Limits(BaseModel):

@@ -4,13 +4,13 @@ import io
 
 from PIL import Image, UnidentifiedImageError
 
-from reground import rasters
 from reground.errors import InputError
 from reground.formats.files import parse_json
 from reground.formats.png import CHUNK, parse_record
 from reground.formats.scenes import scene_json
-from reground.relations import in_pixels
-from reground.scene import Scene
+from reground.spec import rasters
+from reground.spec.boxes import in_pixels
+from reground.spec.scene import Scene
 from reground.studio.messages import Opened
 from reground.studio.orders import read_scene
 

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from reground.engine.job import Job
 from reground.errors import InputError
 from reground.formats.paths import refuse_paths
 from reground.formats.scenes import scene_json
 from reground.pipeline import Pipeline
-from reground.sampling.job import Job
-from reground.scene import Scene
-from reground.settings import WIRING_TITLES, Settings, random_seed
+from reground.spec.scene import Scene
+from reground.spec.settings import WIRING_TITLES, Settings, random_seed
 from reground.studio.messages import JobRequest, Limits, Refusal
 
 

@@ -4,9 +4,9 @@ import torch
 from diffusers import DDPMScheduler
 from torch import Tensor
 
-from reground.models.attention import Probe
-from reground.models.block import Context
-from reground.models.unet import UNet
+from reground.backbones.unet.attention import Probe
+from reground.backbones.unet.block import Context
+from reground.backbones.unet.network import UNet
 
 
 def draw_timesteps(schedule: DDPMScheduler, count: int, generator: torch.Generator, exponent: float = 1.0) -> Tensor:

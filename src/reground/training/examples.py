@@ -9,15 +9,15 @@ import torch
 from PIL import ImageOps
 from torch import Tensor
 
-from reground import rasters
+from reground.backbones.unet.autoencoder import as_pixels
+from reground.backbones.unet.backbone import Model
+from reground.backbones.unet.grounding import SLOTS
 from reground.errors import InputError, blaming
 from reground.formats.annotations.finding import visible_files
 from reground.formats.annotations.record import Annotated, Size
-from reground.models.autoencoder import as_pixels
-from reground.models.grounding import SLOTS
-from reground.models.model import Model
-from reground.relations import area, clipped
-from reground.scene import Region, Scene
+from reground.spec import rasters
+from reground.spec.boxes import area, clipped
+from reground.spec.scene import Region, Scene
 
 UNCONDITIONAL_SHARE = 0.1  # classifier-free guidance needs a model that also works with no prompt and no boxes
 LEAST_VISIBLE = 0.25  # of a box, after the crop

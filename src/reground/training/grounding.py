@@ -9,12 +9,12 @@ import torch
 from diffusers import DDPMScheduler, UNet2DConditionModel
 from torch import Tensor
 
-from reground.models.attention import Probe, Tap
-from reground.models.grounding import SLOTS, is_grounding_weight
-from reground.models.model import Model
-from reground.models.unet import UNet
-from reground.scene import Scene
-from reground.settings import Wiring
+from reground.backbones.unet.attention import Probe, Tap
+from reground.backbones.unet.backbone import Model
+from reground.backbones.unet.grounding import SLOTS, is_grounding_weight
+from reground.backbones.unet.network import UNet
+from reground.spec.scene import Scene
+from reground.spec.settings import Wiring
 from reground.training.denoising import denoising_errors, draw_timesteps
 from reground.training.fit import accelerator, fit
 

@@ -8,14 +8,14 @@ from pathlib import Path
 import torch
 from safetensors.torch import save
 
+from reground.backbones.unet.grounding import is_grounding_weight
+from reground.backbones.unet.loading import load_model
 from reground.errors import InputError
 from reground.formats.annotations.record import Annotated
 from reground.formats.files import atomic_write
-from reground.models.grounding import is_grounding_weight
-from reground.models.loading import load_model
 from reground.runs.folder import Shard, claim_folder, digest, working
-from reground.settings import Wiring
-from reground.source import ModelSource
+from reground.spec.settings import Wiring
+from reground.spec.source import ModelSource
 from reground.training.examples import Examples, find_pictures
 from reground.training.fit import accelerator
 from reground.training.grounding import add_grounding, train_grounding

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from PIL import Image
 
-from reground.relations import Box
+from reground.spec.boxes import Box
 
 
 @dataclass(frozen=True)

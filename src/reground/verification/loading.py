@@ -2,7 +2,7 @@
 
 import torch
 
-from reground.source import BUNDLED_MODEL
+from reground.spec.source import BUNDLED_MODEL
 from reground.verification.detection import Detector
 
 DEFAULT_DETECTOR = "google/owlv2-base-patch16-ensemble"

@@ -15,10 +15,10 @@ from transformers import (
 )
 
 from reground.errors import ModelError
-from reground.models.weights import load_pretrained, load_processor
-from reground.phrases import is_a
-from reground.relations import iou
+from reground.spec.boxes import iou
+from reground.spec.phrases import is_a
 from reground.verification.detection import Detection
+from reground.weights.tensors import load_pretrained, load_processor
 
 LEAST_SCORE = 0.05
 DUPLICATE_IOU = 0.5

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from reground.phrases import is_a
-from reground.relations import Box, iou
-from reground.scene import Scene
-from reground.values import quoted
+from reground.spec.boxes import Box, iou
+from reground.spec.phrases import is_a
+from reground.spec.scene import Scene
+from reground.spec.values import quoted
 from reground.verification.detection import Detection, Detector
 
 LEAST_IOU = 0.5

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from reground.relations import in_fractions
 from reground.shapes.world import BACKGROUNDS, BLACK, COLOURS, SHAPES, WHITE
+from reground.spec.boxes import in_fractions
 from reground.verification.detection import Detection
 from reground.verification.silhouettes import LEAST_PIXELS, figures_in
 

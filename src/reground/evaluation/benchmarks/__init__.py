@@ -7,7 +7,7 @@ from pathlib import Path
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark
 from reground.evaluation.benchmarks import coco, densediffusion, drawbench, hrs, nsr1k, shapes, tifa
-from reground.values import quoted
+from reground.spec.values import quoted
 
 LOADERS: dict[str, Callable[[Path | None], Benchmark]] = {
     "shapes": partial(shapes.load, dropped=False),

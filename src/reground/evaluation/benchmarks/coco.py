@@ -8,7 +8,7 @@ from reground.evaluation.benchmark import Benchmark, Case, find_file, percentage
 from reground.evaluation.benchmarks.grounded import instance_success
 from reground.formats.annotations.coco import read_coco
 from reground.formats.files import read_json
-from reground.scene import Region, Scene
+from reground.spec.scene import Region, Scene
 
 MOST_BOXES, MOST_IMAGES = 30, 5000
 

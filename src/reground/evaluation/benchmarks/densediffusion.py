@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reground import rasters
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, published, share
 from reground.formats.files import read_json
 from reground.formats.segments import read_segments
-from reground.scene import Scene
+from reground.spec import rasters
+from reground.spec.scene import Scene
 
 SIDE = 64  # at which masks are compared
 

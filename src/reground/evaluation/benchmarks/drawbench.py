@@ -8,9 +8,9 @@ from reground.evaluation.benchmark import Benchmark, Case, find_file, published
 from reground.evaluation.benchmarks.hrs import counting_benchmark, relation_benchmark
 from reground.formats.files import read_json
 from reground.formats.tables import read_table
-from reground.relations import Relation, RelationKind
-from reground.scene import Scene
-from reground.values import quoted
+from reground.spec.boxes import Relation, RelationKind
+from reground.spec.scene import Scene
+from reground.spec.values import quoted
 
 WORDS: dict[str, RelationKind] = {
     "on top of": "above",

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from reground.errors import InputError, blaming
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Scores, Tally, find_file, percentages, share
 from reground.formats.tables import read_table
-from reground.relations import Box, Relation, RelationKind
-from reground.scene import Scene
-from reground.values import quoted
+from reground.spec.boxes import Box, Relation, RelationKind
+from reground.spec.scene import Scene
+from reground.spec.values import quoted
 from reground.verification.detection import Detection
 
 # One of these lists of relations must hold in full. Boxes are numbered by the case's classes.

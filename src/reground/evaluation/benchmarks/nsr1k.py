@@ -11,8 +11,8 @@ from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, published, share
 from reground.evaluation.benchmarks.grounded import instance_success
 from reground.formats.files import read_json, read_records
-from reground.relations import Box, area, clipped
-from reground.scene import Region, Scene
+from reground.spec.boxes import Box, area, clipped
+from reground.spec.scene import Region, Scene
 from reground.verification.detection import Detection
 
 MOST_COUNTING = 1000

@@ -7,8 +7,8 @@ from random import Random
 
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, percentages, share
 from reground.evaluation.benchmarks.grounded import instance_success
-from reground.scene import Region, Scene
 from reground.shapes.world import SHAPES, Picture, describe, random_picture
+from reground.spec.scene import Region, Scene
 
 CASES, FIGURES = 200, (2, 3, 4)
 

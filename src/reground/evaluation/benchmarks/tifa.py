@@ -5,7 +5,7 @@ from pathlib import Path
 
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, published, share
 from reground.formats.files import read_records
-from reground.scene import Scene
+from reground.spec.scene import Scene
 
 
 def load(data: Path | None) -> Benchmark:

@@ -6,7 +6,7 @@ from typing import Any
 from reground.errors import InputError
 from reground.formats.annotations.record import Annotated, around, image_size, number, structured
 from reground.formats.files import read_json
-from reground.values import quoted
+from reground.spec.values import quoted
 
 MOST_BYTES = 2**31  # COCO's own training set has 450 MB
 

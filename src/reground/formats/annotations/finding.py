@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from reground import rasters
 from reground.errors import InputError
 from reground.formats.annotations import yolo
 from reground.formats.annotations.coco import read_coco
 from reground.formats.annotations.labelme import read_labelme
 from reground.formats.annotations.record import Annotated
 from reground.formats.annotations.voc import read_voc
+from reground.spec import rasters
 
 _LABELME_KEY = re.compile(r'"(shapes|imagePath|imageData|flags)"\s*:')
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from reground.errors import InputError, blaming
-from reground.relations import Box, area, clipped, in_fractions
-from reground.scene import tidy_text
-from reground.values import quoted
+from reground.spec.boxes import Box, area, clipped, in_fractions
+from reground.spec.scene import tidy_text
+from reground.spec.values import quoted
 
 Size = tuple[int, int]  # width, height
 

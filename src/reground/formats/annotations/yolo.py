@@ -8,7 +8,7 @@ import yaml
 from reground.errors import InputError, blaming
 from reground.formats.annotations.record import Annotated, Size, around, number, structured
 from reground.formats.files import read_text
-from reground.values import quoted
+from reground.spec.values import quoted
 
 NAME_LISTS = ("classes.txt", "_classes.txt", "labels.txt", "_darknet.labels")
 OTHER_TEXTS = ("train", "val", "valid", "test", "trainval", "readme", "license", "licence")

@@ -1,0 +1,18 @@
+"""What a checkpoint says about itself in an optional `reground.json`."""
+
+from typing import Any
+
+from pydantic import Field
+
+from reground.spec.settings import Settings
+from reground.spec.source import DTypeName
+from reground.spec.values import Value
+
+
+class ModelDefaults(Value):
+    settings: Settings = Field(default_factory=Settings)
+    methods: dict[str, dict[str, Any]] = Field(default_factory=dict, description="parameters, by method name")
+    detector: str | None = None
+    dtype: DTypeName | None = None
+    vocabulary: tuple[str, ...] | None = Field(default=None, description="the only words that the model knows")
+    trained_sides: tuple[int, int] | None = Field(default=None, description="the shortest and longest side in training")

@@ -1,0 +1,93 @@
+"""The grounded transformer block, run on the checkpoint's own layers in either wiring."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+import torch.nn.functional as F
+from diffusers.models.attention import BasicTransformerBlock, FeedForward, GatedSelfAttentionDense
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from reground.backbones.unet.attention import Grid, Memory, Probe, Tap, attend, remember
+from reground.spec.settings import Wiring
+
+RECOMPUTED_VALUES = 2**19  # of one image, in a layer's input
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a pass is conditioned on. The memories are the same at every step, so they are computed once."""
+
+    memories: Mapping[Tap, Memory] = field(repr=False)
+    wiring: Wiring = "parallel"
+    gate: float = 1.0
+    added_to_time: Tensor | None = field(default=None, repr=False)  # SDXL's summary of the prompt and the size
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.memories.values())).keys)
+
+    def select(self, rows: Sequence[int]) -> "Context":
+        # A slice copies nothing.
+        index = slice(rows.start, rows.stop) if isinstance(rows, range) else list(rows)
+        memories = {tap: Memory(k[index], v[index]) for tap, (k, v) in self.memories.items()}
+        added = None if self.added_to_time is None else self.added_to_time[index]
+        return replace(self, memories=memories, added_to_time=added)
+
+
+def block_memories(block: BasicTransformerBlock, name: str, text: Tensor, boxes: Tensor | None) -> dict[Tap, Memory]:
+    """The keys and values of the prompt's tokens and, if there are any, of the grounding tokens."""
+    memories = {Tap(name, "cross"): remember(block.attn2, text)}
+    if boxes is not None:
+        fuser = block.fuser
+        memories[Tap(name, "grounding")] = remember(fuser.attn, fuser.norm1(fuser.linear(boxes)))
+    return memories
+
+
+def run_block(
+    block: BasicTransformerBlock, name: str, x: Tensor, grid: Grid, context: Context, probe: Probe | None = None
+) -> Tensor:
+    """Condition image tokens `x` of shape (batch, cells, channels) on the boxes and the prompt."""
+    normed = block.norm1(x)
+    x = x + attend(block.attn1, normed, remember(block.attn1, normed), Tap(name, "self"), grid, probe)
+    x = widen(x, context.rows)
+
+    grounding, cross = Tap(name, "grounding"), Tap(name, "cross")
+    grounded = x
+    if context.gate and grounding in context.memories:
+        grounded = _fuse(block.fuser, x, grounding, grid, context, probe)
+    # ReGround: the prompt is matched against features that the boxes have not yet changed.
+    query = x if context.wiring == "parallel" else grounded
+    x = grounded + attend(block.attn2, block.norm2(query), context.memories[cross], cross, grid, probe)
+    return x + _feed_forward(block.ff, block.norm3(x))
+
+
+def _fuse(
+    fuser: GatedSelfAttentionDense, x: Tensor, tap: Tap, grid: Grid, context: Context, probe: Probe | None
+) -> Tensor:
+    """GLIGEN's gated self-attention. It discards what grounding tokens read, so they get no queries."""
+    normed = fuser.norm1(x)
+    cells, boxes = remember(fuser.attn, normed), context.memories[tap]
+    memory = Memory(torch.cat([cells.keys, boxes.keys], 2), torch.cat([cells.values, boxes.values], 2))
+    x = x + context.gate * fuser.alpha_attn.tanh() * attend(fuser.attn, normed, memory, tap, grid, probe)
+    return x + context.gate * fuser.alpha_dense.tanh() * _feed_forward(fuser.ff, fuser.norm2(x))
+
+
+def _feed_forward(layer: FeedForward, x: Tensor) -> Tensor:
+    """Its gradient needs twelve times the input's memory, so large layers compute that again and do not keep it."""
+    if x.requires_grad and x.shape[1] * x.shape[2] >= RECOMPUTED_VALUES:
+        return checkpoint(_geglu, layer, x, use_reentrant=False, preserve_rng_state=False)
+    return _geglu(layer, x)
+
+
+def _geglu(layer: FeedForward, x: Tensor) -> Tensor:
+    """diffusers' `layer(x)`, with the two halves projected apart. That holds less memory, and is faster on a CPU."""
+    inner, outer = layer.net[0].proj, layer.net[2]
+    values, gates = zip(inner.weight.chunk(2), inner.bias.chunk(2), strict=True)
+    return outer(F.gelu(F.linear(x, *gates)).mul_(F.linear(x, *values)))
+
+
+def widen(x: Tensor, rows: int) -> Tensor:
+    """Repeat a batch up to `rows`. Guidance branches share one copy until conditioning tells them apart."""
+    return x if len(x) == rows else torch.cat([x] * (rows // len(x)))

@@ -1,0 +1,193 @@
+"""Putting a `Model` together from a checkpoint and what is added to it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import diffusers
+import torch
+import transformers
+from diffusers import AutoencoderKL, UNet2DConditionModel
+
+from reground.backbones.defaults import ModelDefaults
+from reground.backbones.unet import attaching
+from reground.backbones.unet.autoencoder import Autoencoder
+from reground.backbones.unet.backbone import Model
+from reground.backbones.unet.checkpoint import Checkpoint, read_config
+from reground.backbones.unet.controlnet import ControlNet
+from reground.backbones.unet.network import UNet, unsupported_features
+from reground.backbones.unet.references import ReferenceEncoder
+from reground.backbones.unet.single_file import SingleFile
+from reground.backbones.unet.text import TextEncoder, TwinTextEncoder
+from reground.errors import ModelError
+from reground.spec.settings import Settings
+from reground.spec.source import DEFAULT_GROUNDING, NO_GROUNDING, ModelSource, split_weight
+from reground.weights.devices import choose_device, choose_dtype
+from reground.weights.hub import find_file, find_folder, names_a_file
+from reground.weights.tensors import load_component, reading
+
+if TYPE_CHECKING:
+    from reground.backbones.unet.safety import SafetyChecker
+
+SAFETY_PARTS = ("safety_checker", "feature_extractor")
+REFERENCE_PARTS = ("image_encoder", "image_project", "processor")
+SDXL_SETTINGS = Settings(cfg=5)
+
+
+# Weights made in inference mode could not take part in guidance.
+@torch.inference_mode(False)
+def load_model(
+    source: ModelSource,
+    device: str | torch.device | None = None,
+    safety_checker: bool = True,
+    offload: bool = False,
+    expect_regions: bool = True,
+) -> Model:
+    """With `expect_regions`, a plain SD 1.x model gets the default grounding layers."""
+    source, device = source.canonical(), choose_device(device)
+    home = torch.device("cpu") if offload else device
+    checkpoint = Checkpoint.open(source, SAFETY_PARTS if safety_checker else ())
+    source = source.replace(revision=checkpoint.commit or source.revision)
+    defaults = _defaults(checkpoint)
+    dtype = choose_dtype(source.dtype or defaults.dtype, device)
+
+    unet, text = _load_unet(checkpoint, home, dtype), _load_text(checkpoint, defaults, home, dtype)
+    for lora in source.lora or ():
+        from reground.backbones.unet.lora import merge_lora  # slow to import
+
+        merge_lora({"unet": unet, **text.modules}, *split_weight(lora))
+    unasked = expect_regions and not source.grounding and not hasattr(unet, "position_net") and attaching.is_sd1(unet)
+    source = source.replace(grounding=DEFAULT_GROUNDING) if unasked else source
+    if source.grounding == NO_GROUNDING:
+        unet = attaching.rebuilt(unet, "default", {}, source.model)
+    elif source.grounding:
+        unet = attaching.attach_grounding(unet, source.grounding)
+    attaching.check_gates(unet, source.grounding or source.model)
+
+    has_checker = safety_checker and checkpoint.has("safety_checker")
+    takes_references = unet.config["attention_type"] == "gated-text-image"
+    return Model(
+        source=source,
+        text=text,
+        unet=UNet(unet),
+        vae=_load_vae(checkpoint, source.vae, home, dtype),
+        schedule=checkpoint.schedule(),
+        defaults=defaults,
+        safety_check=_load_safety_checker(checkpoint, home, dtype) if has_checker else None,
+        controlnet=_load_controlnet(source.controlnet, unet, home, dtype) if source.controlnet else None,
+        references=_load_references(checkpoint, source.grounding, home, dtype) if takes_references else None,
+        offloads_from=device if offload else None,
+        grounded_unasked=unasked,
+    )
+
+
+def _defaults(checkpoint: Checkpoint) -> ModelDefaults:
+    path = checkpoint.folder / "reground.json"
+    with reading(path):
+        own = ModelDefaults(**read_config(path)) if path.exists() else ModelDefaults()
+    return own.replace(settings=own.settings.over(SDXL_SETTINGS)) if checkpoint.has("text_encoder_2") else own
+
+
+def _check_supported(folder: Path) -> dict[str, Any]:
+    config = read_config(folder / "config.json")
+    if features := unsupported_features(config):
+        raise ModelError(f"{folder} has {features[0]}, which is not supported. Use an SD 1.x, SD 2 or SDXL model.")
+    return config
+
+
+def _load_unet(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> UNet2DConditionModel:
+    folder = checkpoint.folder / "unet"
+    config = _check_supported(folder)
+    if bool(config.get("addition_embed_type")) != (checkpoint.has("text_encoder") and checkpoint.has("text_encoder_2")):
+        raise ModelError(
+            f"{folder} and its text encoders differ in SDXL's text_time input. Use a base model, not a refiner."
+        )
+    # The first GLIGEN uploads name their grounding layers with a key that diffusers ignores.
+    gated = {"attention_type": "gated"} if config.get("use_gated_attention") else {}
+    unet = checkpoint.load(UNet2DConditionModel, "unet", device, dtype, **gated)
+    inputs, outputs = unet.config.in_channels, unet.config.out_channels
+    if inputs not in (outputs, 2 * outputs + 1 if hasattr(unet, "position_net") else outputs):
+        raise ModelError(
+            f"{folder} takes {inputs} input channels, and is not GLIGEN's inpainting model. "
+            "Use an ordinary checkpoint: --image works with any."
+        )
+    return unet
+
+
+def _load_text(
+    checkpoint: Checkpoint, defaults: ModelDefaults, device: torch.device, dtype: torch.dtype
+) -> TextEncoder:
+    first = (
+        checkpoint.tokenizer("tokenizer"),
+        checkpoint.load(transformers.CLIPTextModel, "text_encoder", device, dtype),
+    )
+    if not checkpoint.has("text_encoder_2"):
+        return TextEncoder(*first, defaults.vocabulary)
+    encoder = checkpoint.load(transformers.CLIPTextModelWithProjection, "text_encoder_2", device, dtype)
+    return TwinTextEncoder(
+        *first,
+        defaults.vocabulary,
+        second=TextEncoder(checkpoint.tokenizer("tokenizer_2"), encoder),
+        zeros_for_no_negative=checkpoint.config("model_index.json").get("force_zeros_for_empty_prompt", True),
+    )
+
+
+def _load_vae(checkpoint: Checkpoint, name: str | None, device: torch.device, dtype: torch.dtype) -> Autoencoder:
+    config = checkpoint.config("vae/config.json")
+    if name and not names_a_file(name):
+        folder = find_folder(name, None, [".", "vae"])
+        folder = folder / "vae" if (folder / "vae").is_dir() else folder
+        own, config = config, read_config(folder / "config.json")
+        if _latent_space(own) != _latent_space(config):
+            raise ModelError(
+                f"The VAE {name} has {_latent_space(config)}, and the model's has {_latent_space(own)}. "
+                "Use one of its family."
+            )
+    if dtype == torch.float16 and checkpoint.has("text_encoder_2") and config.get("force_upcast", True):
+        dtype = torch.float32  # SDXL's VAE overflows in float16
+    if not name:
+        return Autoencoder(checkpoint.load(AutoencoderKL, "vae", device, dtype))
+    if names_a_file(name):
+        return Autoencoder(SingleFile(find_file(name)).load(AutoencoderKL, checkpoint.folder / "vae", device, dtype))
+    return Autoencoder(load_component(AutoencoderKL, folder, device, dtype))
+
+
+def _latent_space(vae: dict[str, Any]) -> str:
+    channels, levels = vae.get("latent_channels", 4), len(vae.get("block_out_channels", ()))
+    return f"{channels} channels, {levels} levels and a scale of {vae.get('scaling_factor', 0.18215):g}"
+
+
+def _load_controlnet(name: str, unet: UNet2DConditionModel, device: torch.device, dtype: torch.dtype) -> ControlNet:
+    folder = find_folder(name, None, ["."])
+    _check_supported(folder)
+    module = load_component(diffusers.ControlNetModel, folder, device, dtype)
+    wanted = dict(unet.config, in_channels=unet.config["out_channels"])
+    for key in ("block_out_channels", "layers_per_block", "cross_attention_dim", "in_channels"):
+        ours, theirs = module.config[key], wanted[key]
+        if torch.tensor(ours).tolist() != torch.tensor(theirs).tolist():
+            raise ModelError(
+                f"The ControlNet {name} has {key} = {ours}, and the model {theirs}. Use one of its family."
+            )
+    return ControlNet(module)
+
+
+def _load_references(
+    checkpoint: Checkpoint, grounding: str | None, device: torch.device, dtype: torch.dtype
+) -> ReferenceEncoder | None:
+    """From where the grounding layers came. A file of those alone grounds by text only."""
+    if grounding:
+        if names_a_file(grounding):
+            return None
+        checkpoint = Checkpoint(find_folder(grounding, None, REFERENCE_PARTS))
+    return ReferenceEncoder(
+        checkpoint.image_processor("processor"),
+        checkpoint.load(transformers.CLIPVisionModelWithProjection, "image_encoder", device, dtype),
+        checkpoint.load(diffusers.CLIPImageProjection, "image_project", device, dtype),
+    )
+
+
+def _load_safety_checker(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> "SafetyChecker":
+    # Importing it loads diffusers' pipelines, which a model without a checker can do without.
+    from reground.backbones.unet.safety import SafetyChecker, StableDiffusionSafetyChecker
+
+    checker = checkpoint.load(StableDiffusionSafetyChecker, "safety_checker", device, dtype)
+    return SafetyChecker(checker, checkpoint.image_processor("feature_extractor"))

@@ -1,0 +1,95 @@
+"""Checkpoints in one file, under Stability AI's original names. diffusers renames the tensors."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from reground.errors import ModelError
+from reground.weights.tensors import Tensors, empty_module, fill, read_tensors, reading
+
+SD1_CONFIG = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+SDXL_CONFIG = "stabilityai/stable-diffusion-xl-base-1.0"
+
+# Where each family keeps the text encoders that diffusers has in these folders
+_OPEN_CLIP = {"text_encoder": "cond_stage_model.model.", "text_encoder_2": "conditioner.embedders.1.model."}
+
+
+class SingleFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self._tensors = path, read_tensors(path)
+
+    def default_config(self) -> str:
+        """A model in diffusers' format that has the configs, tokenizer and safety checker that the file lacks."""
+        entry = self._tensors.get("model.diffusion_model.input_blocks.0.0.weight")
+        if entry is not None and entry.shape[1] != 4:
+            raise ModelError(
+                f"{self.path} takes {entry.shape[1]} input channels, like Stable Diffusion's own inpainting models. "
+                "Use an ordinary checkpoint: --image works with any."
+            )
+        if self._has(_OPEN_CLIP["text_encoder_2"]):
+            return SDXL_CONFIG
+        if self._has("cond_stage_model.transformer."):
+            return SD1_CONFIG
+        if self._has(_OPEN_CLIP["text_encoder"]):
+            raise ModelError(
+                f"{self.path} is of the SD 2 family, and does not say whether it predicts noise or velocity. "
+                "Name the model that it was tuned from with --config MODEL."
+            )
+        raise ModelError(
+            f"{self.path} is not a whole SD 1.x, SD 2 or SDXL checkpoint. "
+            "If it is one part of a model, give it as --grounding, --lora or --vae."
+        )
+
+    def schedule(self) -> dict[str, Any]:
+        """What the file says about its noise schedule, by the marker tensors that trainers add."""
+        marks: dict[str, dict[str, Any]] = {
+            "v_pred": {"prediction_type": "v_prediction"},
+            "ztsnr": {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing", "_class_name": "DDIMScheduler"},
+        }
+        return {key: value for mark, own in marks.items() if mark in self._tensors for key, value in own.items()}
+
+    def load(self, kind: Any, folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
+        """The component whose config is in `folder`."""
+        from diffusers.loaders import single_file_utils as names  # slow to import
+
+        module, part = empty_module(kind, folder), folder.name
+        with reading(f"the {part} of {self.path} by the config in {folder}"):
+            if part == "unet":
+                tensors = names.convert_ldm_unet_checkpoint(dict(self._tensors), module.config)
+                tensors |= self._under("model.diffusion_model.", "position_net.")
+            elif part == "vae":
+                tensors = self._vae(module, names)
+            elif self._has(_OPEN_CLIP[part]):
+                tensors = self._open_clip(module, names, _OPEN_CLIP[part])
+            else:
+                tensors = names.convert_ldm_clip_checkpoint(self._tensors)
+        if part.startswith("text_encoder"):
+            tensors = _named_as_in(module, tensors)
+        return fill(module, tensors, f"The {part} of {self.path}", device, dtype)
+
+    def _vae(self, module: Any, names: Any) -> Tensors:
+        if self._has("decoder.mid_block."):  # a VAE of its own, already under diffusers' names
+            return self._tensors
+        return names.convert_ldm_vae_checkpoint(self._tensors, module.config)
+
+    def _open_clip(self, module: Any, names: Any, prefix: str) -> Tensors:
+        tensors = names.convert_open_clip_checkpoint(module, self._tensors, prefix)
+        # SD 2 reads the last layer but one, and diffusers' config leaves the last one out.
+        return {name: own for name, own in tensors.items() if f".layers.{module.config.num_hidden_layers}." not in name}
+
+    def _has(self, prefix: str) -> bool:
+        return any(name.startswith(prefix) for name in self._tensors)
+
+    def _under(self, prefix: str, start: str) -> Tensors:
+        return {
+            name.removeprefix(prefix): own for name, own in self._tensors.items() if name.startswith(prefix + start)
+        }
+
+
+def _named_as_in(encoder: Any, tensors: Tensors) -> Tensors:
+    """Files and transformers' classes differ in a `text_model.` prefix, and in parts that only CLIP's training used."""
+    names = {name.removeprefix("text_model."): name for name in encoder.state_dict()}
+    bare = {name.removeprefix("text_model."): own for name, own in tensors.items()}
+    spare = {"embeddings.position_ids", "text_projection.weight", "text_projection", "logit_scale"} - names.keys()
+    return {names.get(name, name): own for name, own in bare.items() if name not in spare}

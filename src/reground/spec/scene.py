@@ -1,0 +1,156 @@
+"""What to draw: a prompt and labelled regions."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, PositiveInt, field_validator, model_validator
+
+from reground.errors import InputError
+from reground.spec import rasters
+from reground.spec.boxes import Box, in_fractions
+from reground.spec.values import Value, check_version, quoted
+
+SCENE_VERSION = 1
+MOST_CHARACTERS = 10_000
+MOST_REGIONS = 1000
+CORNERS = ("x0", "y0", "x1", "y1")
+
+
+def tidy_text(text: str) -> str:
+    """Tokenizers read any run of white space as one space, so texts that differ only in that are equal."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+Text = Annotated[str, Field(max_length=MOST_CHARACTERS), AfterValidator(tidy_text)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Mask = Annotated[str, PlainValidator(rasters.embed_mask, json_schema_input_type=str)]
+Picture = Annotated[str, PlainValidator(rasters.embed_picture, json_schema_input_type=str)]
+Photo = Annotated[str, PlainValidator(rasters.embed_photo, json_schema_input_type=str)]
+
+
+def region_name(index: int, phrase: object) -> str:
+    return f"Region {index + 1} ({quoted(phrase)})"
+
+
+class Region(Value):
+    """A phrase and where it goes: a box (x0, y0, x1, y1), a mask that spans the image, or both.
+
+    `mask` and `image` take a path or a PIL image. Without a box, the mask's bounds serve where one is needed.
+    """
+
+    phrase: Text
+    box: Box | None = None
+    mask: Mask | None = Field(default=None, repr=False)
+    image: Picture | None = Field(default=None, repr=False)  # what the thing looks like
+
+    @field_validator("box", mode="before")
+    @classmethod
+    def _check_box(cls, box: Any) -> Box | None:
+        if box is None:
+            return None
+        try:
+            if isinstance(box, str | Mapping) or any(isinstance(corner, bool) for corner in box):
+                raise TypeError
+            x0, y0, x1, y1 = corners = [float(corner) for corner in box]
+        except (TypeError, ValueError, OverflowError):
+            raise InputError(
+                f"The box is {quoted(box)}. Give four numbers, x0 y0 x1 y1, with a decimal point."
+            ) from None
+        for name, corner in zip(CORNERS, corners, strict=True):
+            if not math.isfinite(corner):
+                raise InputError(f"The box has {name} = {corner}. Give a finite number.")
+        for axis, start, end in (("x", x0, x1), ("y", y0, y1)):
+            if end <= start:
+                raise InputError(
+                    f"The box is {'empty' if end == start else 'reversed'}: {axis}0 = {start:g} and {axis}1 = {end:g}. "
+                    "Give the top left corner and then the bottom right one, not a width and height."
+                )
+        return x0, y0, x1, y1
+
+    @model_validator(mode="after")
+    def _check_complete(self) -> Self:
+        if not self.phrase:
+            raise InputError("The phrase is empty. Say what goes there.")
+        if self.box is None and self.mask is None:
+            raise InputError("The region has no place. Give it a box or a mask.")
+        return self
+
+
+class Scene(Value):
+    """A prompt and its regions. Boxes are fractions of the image, or pixels of `canvas` (width, height)."""
+
+    version: Literal[1] = 1
+    prompt: Text
+    negative_prompt: Text = ""
+    regions: Annotated[Sequence[Region], Field(max_length=MOST_REGIONS), AfterValidator(tuple)] = ()
+    canvas: tuple[PositiveInt, PositiveInt] | None = None
+    seed: Seed | None = None
+    control_image: Picture | None = Field(default=None, repr=False)
+    source_image: Photo | None = Field(default=None, repr=False)  # the regions are painted into it
+
+    @property
+    def boxes(self) -> list[Box]:
+        """Each region's box in fractions of the image."""
+        return [self._fractions(region) for region in self.regions]
+
+    def region_name(self, index: int) -> str:
+        return region_name(index, self.regions[index].phrase)
+
+    def _fractions(self, region: Region) -> Box:
+        if region.box:
+            return in_fractions(region.box, self.canvas or (1, 1))
+        assert region.mask
+        return rasters.bounds(region.mask)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_version(cls, fields: Any) -> Any:
+        return check_version(fields, SCENE_VERSION, "The scene")
+
+    @model_validator(mode="after")
+    def _check_tags(self) -> Self:
+        for text in (self.prompt, self.negative_prompt, *(region.phrase for region in self.regions)):
+            if tag := re.search(r"<(?:lora|lyco):([^:>]*):?([^:>]*)[^>]*>", text, re.IGNORECASE):
+                raise InputError(
+                    f"{quoted(tag[0])} would be read as words. Take it out, and load the LoRA with "
+                    f"--lora {quoted(f'{tag[1]}.safetensors:{tag[2] or 1}')}."
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _check_boxes(self) -> Self:
+        limits = (self.canvas or (1, 1)) * 2
+        for index, region in enumerate(self.regions):
+            for name, corner, limit in zip(CORNERS, region.box or (), limits, strict=False):
+                if not 0 <= corner <= limit:
+                    raise InputError(f"{self.region_name(index)} has {name} = {corner:.10g}, {self._way_out(corner)}")
+        if self.canvas and min(self.canvas) > 16:
+            for index, region in enumerate(self.regions):
+                if region.box and max(region.box) <= 1:
+                    raise InputError(
+                        f"{self.region_name(index)} has the box {quoted(region.box)}, which is under a pixel of the "
+                        "canvas. Give pixels, or leave the canvas out to use fractions."
+                    )
+        return self
+
+    def _way_out(self, corner: float) -> str:
+        if self.canvas:
+            return f"which is off the {self.canvas[0]} x {self.canvas[1]} canvas. Move the box onto it."
+        if corner < 2:
+            return "which is off the canvas: coordinates are fractions from 0 to 1. Move the box onto it."
+        return (
+            "but coordinates are fractions from 0 to 1. For pixels, give the canvas: "
+            '--canvas WIDTH HEIGHT, or "canvas": [width, height] in a scene.'
+        )
+
+    @classmethod
+    def _explain(cls, error: Mapping[str, Any], fields: Mapping[str, Any]) -> str:
+        match error["loc"], error["input"]:
+            case ("regions", int(index), *_), dict(region) if error["type"] == "value_error":
+                return f"{region_name(index, region.get('phrase', ''))}: {error['ctx']['error']}"
+            case ("regions", int(index), *_), other:
+                return f'Region {index + 1} is {quoted(other)}. Write {{"phrase": "cat", "box": [x0, y0, x1, y1]}}.'
+        return super()._explain(error, fields)

@@ -1,0 +1,148 @@
+"""How to draw: the one model behind the library's keywords and the command's flags."""
+
+import secrets
+import shlex
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_serializer, field_validator, model_validator
+
+from reground.errors import InputError
+from reground.spec.scene import Seed, Text
+from reground.spec.values import Value, quoted
+
+Wiring = Literal["parallel", "sequential"]
+SamplerName = Literal["ddim", "pndm", "dpmpp_2m", "dpmpp_2m_sde", "euler", "euler_ancestral", "lms"]
+PresetName = Literal["fast", "reground", "gligen", "refocus", "boxdiff"]
+Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(gt=0, le=4096)]
+
+MOST_CLASSES = 2000
+Classes = Annotated[
+    Sequence[Text], Field(max_length=MOST_CLASSES), AfterValidator(lambda names: tuple(dict.fromkeys(names)))
+]
+
+WIRING_TITLES = {"parallel": "ReGround (parallel)", "sequential": "GLIGEN (sequential)"}
+METHOD_NAMES = (
+    "refocus",
+    "boxdiff",
+    "attend-and-excite",
+    "layout-guidance",
+    "a-star",
+    "dense-diffusion",
+    "multidiffusion",
+)
+CUSTOM_METHOD = "python"  # how a stored image names a method that was a Python object
+
+# The papers' sampler, steps and guidance scale are their checkpoint's defaults, so presets leave those to the model.
+PRESETS: dict[PresetName, dict[str, Any]] = {
+    "fast": {"sampler": "dpmpp_2m", "steps": 20, "cfg_share": 0.5, "reuse": 2},
+    "reground": {"wiring": "parallel", "gamma": 1.0},
+    "gligen": {"wiring": "sequential", "gamma": 0.3},
+    "refocus": {"wiring": "sequential", "gamma": 0.3, "methods": ("refocus",)},
+    "boxdiff": {"wiring": "sequential", "gamma": 0.3, "methods": ("boxdiff:refine=false",)},
+}
+
+
+class Settings(Value):
+    """A field that is not given, or is None, comes from the preset, then the model, then the default here."""
+
+    preset: PresetName | None = Field(default=None, description="a named set of the settings below")
+    wiring: Wiring = Field(default="parallel", description="parallel is ReGround and sequential is GLIGEN")
+    gamma: Share = Field(default=1.0, description="share of the steps, from the start, with the grounding layers on")
+    gamma_decay: Share = Field(default=0.0, description="share of the steps, after those, over which they fade out")
+    methods: Sequence[Any] = Field(
+        default=(), description=f"NAME[:KEY=VALUE,...], repeatable: {', '.join(METHOD_NAMES)}"
+    )
+    sampler: SamplerName | None = Field(default=None, description="the checkpoint's own unless given")
+    steps: int = Field(default=50, ge=1, le=500, description="denoising steps")
+    cfg: float = Field(default=7.5, ge=0, le=100, description="classifier-free guidance scale")
+    cfg_share: Share = Field(default=1.0, description="share of the steps, from the start, with that guidance")
+    reuse: int = Field(
+        default=1, ge=1, le=10, description="run the whole U-Net every this many steps, and its last layer between"
+    )
+    control_scale: float = Field(default=1.0, ge=0, le=10, description="strength of the ControlNet")
+    clip_skip: int | None = Field(
+        default=None, ge=1, le=12, description="read prompts from this text layer, counted from the last, which is 1"
+    )
+    tiled_vae: bool = Field(default=False, description="encode and decode in tiles, to save memory on large images")
+    width: Side | None = Field(default=None, description="in pixels; the model's own size unless given")
+    height: Side | None = Field(default=None, description="in pixels; the model's own size unless given")
+    verify: bool = Field(default=False, description="have a detector check each region")
+    attempts: int = Field(
+        default=1, ge=1, le=100, description="verify, and redo the failed regions up to this many times in all"
+    )
+    classes: Classes = Field(
+        default=(), description="verify, and fail an image with an object of these classes that no region asked for"
+    )
+    seed: Seed | None = Field(default=None, description="random, and reported, unless given")
+
+    def over(self, base: "Settings") -> "Settings":
+        """These settings, then their preset, and what both leave open from `base`."""
+        return Settings(**base.given | (PRESETS[self.preset] if self.preset else {}) | self.given)
+
+    def given_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(self.given))
+
+    def gates(self) -> list[float]:
+        """The strength of the grounding layers at each step (GLIGEN's scheduled sampling)."""
+        full = max(int(self.gamma * self.steps), int(self.gamma > 0))
+        fading = int(self.gamma_decay * self.steps)
+        gates = [1.0] * full + [left / fading for left in reversed(range(fading))] + [0.0] * self.steps
+        return gates[: self.steps]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_none(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {name: value for name, value in fields.items() if value is not None or name not in cls.model_fields}
+
+    @field_validator("methods", mode="before")
+    @classmethod
+    def _check_methods(cls, methods: Any) -> Any:
+        methods = methods if isinstance(methods, list | tuple) else [methods]
+        for method in methods:
+            if isinstance(method, str):
+                parse_method(method)
+            elif not isinstance(method, Value) and not callable(method):
+                raise InputError(f"{quoted(method)} is not a method. Give a name, a method or a loss function.")
+        return tuple(method for method in methods if method != "none")
+
+    @field_serializer("methods", when_used="json")
+    def _write_methods(self, methods: Sequence[Any]) -> list[str]:
+        return [method if isinstance(method, str) else f"{CUSTOM_METHOD}:{python_name(method)}" for method in methods]
+
+    @model_validator(mode="after")
+    def _check_decay(self) -> Self:
+        if "gamma" in self.model_fields_set and self.gamma + self.gamma_decay > 1 + 1e-9:
+            raise InputError(f"gamma = {self.gamma:g} and gamma_decay = {self.gamma_decay:g} exceed 1. Lower one.")
+        return self
+
+
+def random_seed() -> int:
+    return secrets.randbelow(2**32)
+
+
+def python_name(method: object) -> str:
+    return getattr(method, "__name__", type(method).__name__)
+
+
+def parse_method(text: str) -> tuple[str, dict[str, str]]:
+    """Split "refocus:step_size=3,sar=0" into a name and parameters. A value with a comma is quoted."""
+    name, _, rest = (part.strip() for part in text.partition(":"))
+    if name == CUSTOM_METHOD:
+        return name, {}
+    if name not in METHOD_NAMES and text != "none":
+        raise InputError(f"Unknown method {quoted(name)}. The methods are: {', '.join(METHOD_NAMES)}.")
+    lexer = shlex.shlex(rest, posix=True)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = ",", True, ""
+    try:
+        return name, {key.strip(): value.strip() for key, value in (pair.split("=", 1) for pair in lexer)}
+    except ValueError:
+        raise InputError(f"Cannot read the method {quoted(text)}. Write NAME:KEY=VALUE,KEY=VALUE.") from None
+
+
+def format_method(name: str, parameters: dict[str, Any]) -> str:
+    pairs = ",".join(f"{key}={shlex.quote(str(value))}" for key, value in parameters.items() if value is not None)
+    return f"{name}:{pairs}" if pairs else name

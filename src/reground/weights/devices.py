@@ -1,0 +1,26 @@
+"""Choosing the device and the precision for the hardware at hand."""
+
+import torch
+
+from reground.errors import InputError
+from reground.spec.source import DTypeName
+from reground.spec.values import quoted
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    kinds = [kind for kind, available in present.items() if available]
+    kind, _, index = str(name or kinds[0]).partition(":")
+    count = torch.cuda.device_count() if kind == "cuda" else 1
+    if kind not in kinds or index not in ("", *map(str, range(count))):
+        raise InputError(f"This machine has no device {quoted(str(name))}. Choose from: {', '.join(kinds)}.")
+    return torch.device(name or kind)
+
+
+def choose_dtype(name: DTypeName | None, device: torch.device) -> torch.dtype:
+    if name:
+        return getattr(torch, name)
+    if device.type != "cpu":
+        return torch.float16
+    # Emulated bfloat16 is several times slower than float32.
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

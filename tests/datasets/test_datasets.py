@@ -1,0 +1,295 @@
+"""Data sets: their labels, and that no interruption or sharing-out changes them."""
+
+import errno
+import json
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from PIL import Image
+from pycocotools.coco import COCO
+from support import DATA, levels_apart
+
+from reground import Pipeline, Result
+from reground.backbones.unet.backbone import Model
+from reground.cli import main
+from reground.formats.png import read_record
+from reground.runs.folder import Shard, working
+from reground.shapes.world import SHAPES, Figure, Picture, render
+from reground.spec.boxes import in_fractions, iou
+from reground.verification.shapes import detect
+
+QUICK = ["--model", "shapes", "--steps", "4", "--attempts", "2", "--batch-size", "8"]
+COUNT = 100
+
+
+def write_scenes(path, count, *more):
+    templates = ["--template", "{objects} on snow", "--template", "{objects} at night"]
+    assert main(["sample", "-n", str(count), "--classes", *SHAPES, *templates, "-o", str(path), *more]) == 0
+    return path
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("scenes") / "scenes.jsonl", COUNT)
+
+
+@pytest.fixture(scope="module")
+def whole(scenes):
+    """The data set of a run that nothing interrupts."""
+    assert main(["dataset", str(scenes), "-o", str(scenes.with_name("whole")), "--yolo", *QUICK]) == 0
+    return scenes.with_name("whole")
+
+
+def assert_same_set(folder, whole):
+    for name in ("annotations.json", "rejected.jsonl", "summary.json"):
+        ours, theirs = (without_scores(own / name) for own in (Path(folder), whole))
+        assert ours == theirs
+    assert image_names(folder) == (names := image_names(whole))
+    # Another number of threads rounds differently.
+    assert max(levels_apart(*(Image.open(Path(own, "images", name)) for own in (folder, whole))) for name in names) <= 1
+
+
+def image_names(folder):
+    return sorted(path.name for path in Path(folder, "images").iterdir())
+
+
+def without_scores(path):
+    return [line.partition(', "detector_score"')[0] for line in path.read_text().splitlines()]
+
+
+def done(folder):
+    return sum(len(json.loads(path.read_text())) for path in Path(folder).glob("records/*.json"))
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None
+        time.sleep(0.01)
+
+
+def test_the_labels_are_what_is_in_the_images_and_other_tools_read_them(whole):
+    import supervision
+
+    coco, summary = COCO(whole / "annotations.json"), json.loads((whole / "summary.json").read_text())
+    rejected = (whole / "rejected.jsonl").read_text().splitlines()
+    assert summary["images"] == len(coco.imgs) == len(image_names(whole)) == COUNT - len(rejected) > COUNT / 2
+    assert sum(own["labelled"] for own in summary["classes"].values()) == len(coco.anns)
+    for image in coco.imgs.values():
+        path = whole / "images" / image["file_name"]
+        seen = {own.box: own.label.split()[1] for own in detect(Image.open(path)) if "blob" not in own.label}
+        labelled = {
+            in_fractions((x, y, x + width, y + height), (128, 128)): coco.cats[own["category_id"]]["name"]
+            for own in coco.imgToAnns[image["id"]]
+            for x, y, width, height in [own["bbox"]]
+        }
+        assert labelled == seen
+        assert read_record(path).settings.seed == image["seed"] == image["scene"]
+    from_coco = supervision.DetectionDataset.from_coco(str(whole / "images"), str(whole / "annotations.json"))
+    from_yolo = supervision.DetectionDataset.from_yolo(*(str(whole / own) for own in ("images", "labels", "data.yaml")))
+    assert from_coco.classes == from_yolo.classes == sorted(SHAPES)
+    for path, detections in from_coco.annotations.items():
+        assert detections.xyxy == pytest.approx(from_yolo.annotations[path].xyxy, abs=0.01)
+        assert list(detections.class_id) == list(from_yolo.annotations[path].class_id)
+    assert Image.open(whole / "sheet.png").width > 1000
+
+
+BOX = (0.1, 0.1, 0.5, 0.5)
+RING, ELSEWHERE = Figure("ring", "red", (0.125, 0.125, 0.5, 0.5)), (0.6, 0.6, 0.9, 0.9)
+
+
+@pytest.mark.parametrize(
+    ("figures", "flagged", "reasons"),
+    [
+        ([RING], False, None),
+        ([RING, Figure("square", "blue", ELSEWHERE)], False, None),
+        ([RING, Figure("cross", "blue", ELSEWHERE)], False, ["unlabelled blue cross"]),
+        ([replace(RING, box=ELSEWHERE)], False, ["missing red ring", "unlabelled red ring"]),
+        ([RING], True, ["flagged"]),
+    ],
+)
+def test_what_joins_the_set_and_why_the_rest_does_not(reground, monkeypatch, figures, flagged, reasons):
+    monkeypatch.setattr(
+        "reground.backbones.unet.autoencoder.Autoencoder.decode", lambda *_: [render(Picture(figures, "snow"))]
+    )
+    monkeypatch.setattr(Model, "safety_check", property(lambda _: lambda images: [flagged], lambda *_: None))
+    monkeypatch.setattr(Model, "__setattr__", object.__setattr__)
+    Path("a.jsonl").write_text(json.dumps({"prompt": "a ring", "regions": [{"phrase": "red ring", "box": BOX}]}))
+    status, output, _ = reground("dataset", "a.jsonl", "--classes", "ring", "cross", *QUICK, "--steps", 1)
+    coco = json.loads(Path("dataset/annotations.json").read_text())
+    if reasons:
+        assert (status, coco["images"], list(Path().glob("dataset/images/*"))) == (1, [], [])
+        assert json.loads(Path("dataset/rejected.jsonl").read_text())["reasons"] == reasons
+    else:
+        [label] = coco["annotations"]
+        assert (status, label["category_id"], label["bbox"]) == (0, 1, [16, 16, 48, 48])
+        assert iou(BOX, RING.box) < 0.9  # so the label is not the requested box
+        assert "ring   1 of 1 boxes (100%)" in output
+
+
+def test_a_run_killed_three_times_makes_the_same_set(scenes, whole, reground):
+    command = [sys.executable, "-m", "reground", "dataset", scenes, *QUICK]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
+    for stop, count in [(signal.SIGKILL, 2), (signal.SIGINT, 34), (signal.SIGKILL, 60)]:
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            wait_until(
+                lambda count=count: any(int(own.stem) >= count for own in Path().glob("dataset/images/*.png")), process
+            )
+            process.send_signal(stop)
+        assert done("dataset") < COUNT
+    finished = {
+        path: path.stat().st_mtime_ns for path in sorted(Path().glob("dataset/images/*.png")) if int(path.stem) < 56
+    }
+    assert reground("dataset", scenes, *QUICK)[0] == 0
+    assert_same_set("dataset", whole)
+    assert finished == {path: path.stat().st_mtime_ns for path in finished}
+
+
+@pytest.mark.parametrize("name", ["000090.png", "annotations.json"])
+def test_a_full_disk_loses_nothing(scenes, whole, reground, monkeypatch, name):
+    def cut_short(draft, target, move=Path.replace):
+        if target.name >= name and target.suffix == Path(name).suffix:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return move(draft, target)
+
+    shutil.copytree(whole, "dataset", ignore=shutil.ignore_patterns("00009?.png", "annotations.json"))
+    with monkeypatch.context() as full:
+        full.setattr(Path, "replace", cut_short)
+        status, _, errors = reground("dataset", scenes, *QUICK)
+    assert (status, "No space left" in errors, Path("dataset/summary.json").exists()) == (1, True, False)
+    assert reground("dataset", scenes, *QUICK)[0] == 0
+    assert_same_set("dataset", whole)
+
+
+def test_shards_make_the_same_set(scenes, whole, reground):
+    for shard, finished in [("4/5", False), ("1/2", False), ("0/2", True)]:
+        assert json.loads(reground("dataset", scenes, "--shard", shard, "--json", *QUICK)[1])["finished"] == finished
+    assert_same_set("dataset", whole)
+
+
+def test_too_little_memory_halves_the_batch(tmp_path, reground, monkeypatch):
+    sizes, room = [], 3
+
+    def run(pipeline, jobs, real=Pipeline.run, **options):
+        sizes.append(len(jobs))
+        if len(jobs) > room:
+            raise torch.OutOfMemoryError
+        return real(pipeline, jobs, **options)
+
+    monkeypatch.setattr(Pipeline, "run", run)
+    arguments = ["dataset", write_scenes(tmp_path / "a.jsonl", 13), "--model", "shapes", "--steps", 1, "--no-verify"]
+    assert reground(*arguments, "--batch-size", 8)[0] == 0
+    assert (sizes, done("dataset")) == ([8, 4, 2, 2, 2, 2, 2, 2, 1], 13)
+    assert "are not verified" in Path("dataset/annotations.json").read_text()
+    room = 0
+    assert "--offload" in reground(*arguments, "-o", "other")[2]
+
+
+def test_a_finished_folder_needs_no_model_and_keeps_edited_labels(scenes, whole, reground, monkeypatch):
+    shutil.copytree(whole, "dataset")
+    Path("dataset/annotations.json").write_text("edited")
+    Path("windows.jsonl").write_bytes(b"\xef\xbb\xbf" + scenes.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    monkeypatch.setattr("reground.backbones.unet.loading.load_model", None)
+    assert reground("dataset", "windows.jsonl", *QUICK)[0] == 0
+    assert Path("dataset/annotations.json").read_text() == "edited"
+
+
+def test_other_work_in_a_folder_is_refused(scenes, whole, tmp_path, reground):
+    def refusal(*more, scenes=scenes, folder=whole):
+        status, _, errors = reground("dataset", scenes, "-o", folder, *QUICK, *more)
+        assert status == 2
+        return errors
+
+    assert "other settings: steps was 4, and is now 5" in refusal("--steps", 5)
+    assert "other model" in refusal("--grounding", "none")
+    assert "other scenes" in refusal(scenes=write_scenes(tmp_path / "other.jsonl", COUNT, "--seed", "1"))
+    assert "did not make" in refusal(folder=tmp_path)
+    with working(whole, Shard(1, 2)):
+        assert "Another run" in refusal()
+        assert "Another run" in refusal("--shard", "1/2")
+        assert reground("dataset", scenes, "-o", whole, *QUICK, "--shard", "0/2")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"prompt": "a cat"}', '"cat", which this model does not know'),
+        ('{"prompt": ', "The JSON is broken"),
+        ('{"prompt": "a ring", "regions": [{"phrase": "ring", "box": [0, 0, 9, 9]}]}', "Region 1"),
+        ('{"prompt": "a ring", "regions": [{"phrase": "sand", "box": [0, 0, 1, 1]}]}', 'cannot know "sand"'),
+    ],
+)
+def test_one_bad_scene_is_named_before_the_run_starts(scenes, reground, line, message):
+    Path("a.jsonl").write_text(f"\n{scenes.read_text()}{line}\n")
+    status, _, errors = reground("dataset", "a.jsonl", *QUICK)
+    assert (status, Path("dataset").exists()) == (2, False)
+    assert f"a.jsonl, line {COUNT + 2}: " in errors
+    assert message in errors
+
+
+def test_a_folder_of_the_first_release_opens_whole(reground, monkeypatch):
+    shutil.copytree(DATA / "stored/dataset-1", "old")
+    labels = Path("old/dataset/annotations.json").read_text()
+    Path("old/dataset/summary.json").unlink()
+    monkeypatch.setattr(Result, "save", None)
+    assert reground("dataset", "old/scenes.jsonl", "-o", "old/dataset", "--model", "shapes")[0] == 0
+    assert json.loads(Path("old/dataset/annotations.json").read_text()) == json.loads(labels)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Two nodes on loopback, with a core each. Ray would replace 127.0.0.1 by the outside address."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}
+    environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "HOME": str(tmp_path)}
+    # Unless this file names a provider, the head asks the clouds' metadata addresses, even with statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    start = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--num-gpus=0"]
+    start += ["--node-ip-address=127.0.0.2", "--object-store-memory=100000000", "--disable-usage-stats"]
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own is too long a path for Ray's sockets
+        roles = [
+            ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={folder}"],
+            [f"--address=127.0.0.2:{port}"],
+        ]
+        nodes = []
+        try:
+            for role in roles:
+                nodes.append(
+                    psutil.Popen(
+                        [*start, *role], env=environment | {"PYTHONUNBUFFERED": "1"}, stdout=subprocess.PIPE, text=True
+                    )
+                )
+                assert any("Ray runtime started" in line for line in nodes[-1].stdout)
+            yield f"127.0.0.2:{port}", environment, nodes
+        finally:
+            for process in [own for node in nodes for own in (node, *node.children(recursive=True))]:
+                process.kill()
+
+
+def test_a_ray_cluster_that_loses_a_worker_makes_the_same_set(scenes, whole, cluster, reground):
+    address, environment, nodes = cluster
+
+    def actors():
+        return [[own for own in node.children(recursive=True) if "_Actor" in " ".join(own.cmdline())] for node in nodes]
+
+    with subprocess.Popen(
+        [sys.executable, "-m", "reground", "dataset", scenes, "--ray", address, *QUICK], env=environment
+    ) as driver:
+        wait_until(lambda: len(list(Path().glob("dataset/records/*.json"))) >= 2, driver)
+        [_], [victim] = actors()
+        victim.kill()
+        assert done("dataset") < COUNT
+    assert driver.returncode == 0
+    assert_same_set("dataset", whole)

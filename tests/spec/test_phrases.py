@@ -1,0 +1,83 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from strategies import boxes
+
+from reground import Region, Scene, Settings
+from reground.methods import Area
+from reground.spec.phrases import complete, locate
+
+
+@pytest.mark.parametrize(
+    ("prompt", "marked"),
+    [
+        ("cattle and a cat", {"cat": "cattle and a [cat]"}),
+        ("Sofa,CAT, dog.", {"cat": "Sofa,[CAT], dog.", "Dog": "Sofa,CAT, [dog]."}),
+        ("three cats", {"cat": "three [cats]"}),
+        ("a cat", {"cats": "a [cat]"}),
+        ("two people, puppies and knives", {"person": "two [people], puppies and knives"}),
+        ("puppies, knives, buses", {"puppy": "[puppies], knives, buses", "knife": "puppies, [knives], buses"}),
+        ("he cares", {"car": "he cares"}),
+        ("the cat's hat", {"the cat": "the [cat]'s hat"}),
+        ("a cat and a cat", {"cat": "a [cat] and a [cat]"}),
+        ("a black cat and a cat", {"cat": "a black cat and a [cat]", "black cat": "a [black cat] and a cat"}),
+        ("a man in a hat", {"hat": "a man in a [hat]", "man in a hat": "a [man in a hat]"}),
+        ("a cat and a dog", {"a big dog": "a cat and a [dog]"}),
+        ("a red kite", {"blue kite": "a red kite", "red kite": "a [red kite]"}),
+        ("a teddy-bear", {"teddy bear": "a [teddy-bear]"}),
+        ("un Café", {"café": "un [Café]", "☕": "un Café"}),
+    ],
+)
+def test_phrases_are_found_as_people_write_them(prompt, marked):
+    for phrase, spans in locate(prompt, list(marked)).items():
+        text = prompt
+        for start, end in reversed(spans):
+            text = f"{text[:start]}[{text[start:end]}]{text[end:]}"
+        assert text == marked[phrase]
+
+
+words = st.lists(st.sampled_from(["a", "the", "cat", "cats", "Red", "dog", ",", ".", "☕", "ß"]), max_size=5).map(
+    " ".join
+)
+
+
+@given(words, st.lists(words.filter(str.strip), max_size=4))
+def test_a_completed_prompt_has_every_phrase(prompt, phrases):
+    completed, appended = complete(prompt, phrases)
+    assert all(locate(completed, phrases).values())
+    assert bool(appended) == (completed != prompt)
+
+
+def test_groups_have_the_tokens_of_their_words(gligen):
+    phrases = ["cat", "zebra", "Cat", "a big dog", "bird"]
+    scene = Scene(prompt="Zebra, two cats and a dog.", regions=[Region(phrase=p, box=(0, 0, 1, 1)) for p in phrases])
+    job, tokenizer = gligen.prepare(scene, Settings(methods=["refocus"])), gligen.model.text.tokenizer
+    ids = tokenizer(job.prompt).input_ids
+    found = {tokenizer.decode([ids[at] for at in g.tokens]): [area.slot for area in g.areas] for g in job.layout.groups}
+    assert found == {"cats": [0, 2], "zebra": [1], "dog": [3], "bird": [4]}
+    assert len(job.layout.groups[1].tokens) > 1
+    assert job.prompt == "Zebra, two cats and a dog, bird"
+    assert ['"bird"' in warning and "appended" in warning for warning in job.warnings] == [True]
+    assert gligen.prepare(scene, Settings()).prompt == scene.prompt
+
+
+@given(boxes, st.integers(1, 24), st.integers(1, 24))
+def test_a_box_covers_at_least_one_cell_and_no_cell_far_from_it(box, rows, columns):
+    y, x = Area(box).cells((rows, columns)).nonzero().T
+    assert len(y)
+    assert (
+        (x + 1 >= box[0] * columns) & (x <= box[2] * columns) & (y + 1 >= box[1] * rows) & (y <= box[3] * rows)
+    ).all()
+
+
+def test_a_mask_covers_the_cells_that_it_half_fills_or_else_its_fullest():
+    def cells(*patches):
+        image = Image.new("1", (40, 20))
+        for patch in patches:
+            image.paste(1, patch)
+        return Area((0, 0, 1, 1), mask=Region(phrase="x", mask=image).mask).cells((2, 4))
+
+    assert torch.equal(cells((0, 0, 16, 10), (30, 10, 34, 20)), torch.tensor([[1, 1, 0, 0], [0, 0, 0, 0]]).bool())
+    assert cells((31, 11, 33, 13)).nonzero().tolist() == [[1, 3]]

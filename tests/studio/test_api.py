@@ -1,0 +1,221 @@
+import io
+import json
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+from PIL import Image
+from studio_server import serving
+from support import DATA, FIGURES, PETS, levels_apart
+
+from reground import Pipeline, Region, Scene
+from reground.formats.png import parse_record
+from reground.formats.scenes import scene_json
+from reground.spec import rasters
+from reground.verification.shapes import find_background
+
+JOB = {"scene": scene_json(FIGURES), "settings": {"steps": 4, "seed": 3, "wiring": "parallel"}}
+LONG = JOB | {"settings": {"steps": 150, "width": 256, "height": 256}, "count": 8}
+
+
+@pytest.fixture
+def api(shapes, tmp_path):
+    with serving(shapes, tmp_path / "history") as address, httpx.Client(base_url=address, timeout=60) as client:
+        yield client
+
+
+def ended(api, response):
+    assert response.is_success, response.text
+    return api.get(f"/api/jobs/{response.json()['id']}", params={"wait": 60}).json()
+
+
+def picture(api, job, number=0):
+    return api.get(job["entry"]["pictures"][number]["url"]).content
+
+
+def test_a_job_makes_what_the_library_makes(api, shapes):
+    job = ended(api, api.post("/api/jobs", json=JOB | {"count": 2, "against": {"wiring": "sequential", "gamma": 0.5}}))
+    shown = [(own["label"], own["seed"]) for own in job["entry"]["pictures"]]
+    assert shown == [
+        (label, seed)
+        for seed in (3, 4)
+        for label in ("ReGround (parallel), gamma 1.0", "GLIGEN (sequential), gamma 0.5")
+    ]
+    expected = shapes(FIGURES, steps=4, seed=4, wiring="sequential", gamma=0.5).image
+    assert levels_apart(Image.open(io.BytesIO(picture(api, job, 3))), expected) <= 1
+
+
+def test_twenty_clients_get_their_own_images_or_a_clear_busy(api, shapes):
+    def client(number):
+        scene = FIGURES.replace(regions=[FIGURES.regions[0].replace(box=(number / 40, 0.1, 0.5 + number / 40, 0.6))])
+        response = api.post("/api/jobs", json={"scene": scene_json(scene), "settings": {"steps": 8, "seed": number}})
+        if response.status_code == 503:
+            assert ("busy" in response.json()["message"], response.headers["Retry-After"]) == (True, "5")
+            return None
+        return scene, number, picture(api, ended(api, response))
+
+    with ThreadPoolExecutor(20) as clients:
+        served = list(filter(None, clients.map(client, range(20))))
+    assert len(served) >= 9
+    for scene, seed, png in served:
+        assert parse_record(io.BytesIO(png)).scene == scene
+        assert levels_apart(Image.open(io.BytesIO(png)), shapes(scene, steps=8, seed=seed).image) <= 1
+
+
+def test_the_queue_is_bounded_and_cancelling_frees_it(api):
+    jobs = [api.post("/api/jobs", json=LONG) for _ in range(10)]
+    assert [own.status_code for own in jobs] == [202] * 9 + [503]
+    while not (running := api.get(f"/api/jobs/{jobs[0].json()['id']}?wait=0.05&preview=true").json())["preview"]:
+        assert running["status"] == "running"
+    assert 0 <= running["progress"] < 1
+    assert find_background(rasters.decode(running["preview"]))[0] == "snow"
+    cancelled = [api.delete(f"/api/jobs/{own.json()['id']}") for own in reversed(jobs[:9])]
+    assert {ended(api, own)["status"] for own in cancelled} == {"cancelled"}
+    assert ended(api, api.post("/api/jobs", json=JOB))["status"] == "done"
+    assert len(api.get("/api/history").json()) == 1
+
+
+def test_a_failed_job_leaves_the_server_working(api, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(Pipeline, "run", lambda *_, **__: 1 / 0)
+        assert "ZeroDivisionError" in ended(api, api.post("/api/jobs", json=JOB))["problem"]["message"]
+    assert ended(api, api.post("/api/jobs", json=JOB))["status"] == "done"
+
+
+def region(**fields):
+    return {
+        "scene": {"prompt": "a ring", "regions": [{"phrase": "ring", "box": [0, 0, 1, 1]}, {"phrase": "ring"} | fields]}
+    }
+
+
+PICTURE = str(DATA / "expected-0.png")
+
+
+@pytest.mark.parametrize(
+    ("request_", "place", "words"),
+    [
+        (region(box=[0.5, 0, 0.1, 1]), "regions.1", "reversed"),
+        (region(box=[0, 0, 1, 1], phrase="cat"), "regions.1", "does not know"),
+        ({"scene": {"prompt": "a cat"}}, "prompt", "does not know"),
+        ({"scene": {"prompt": "a ring", "negative_prompt": "cat"}}, "negative_prompt", "does not know"),
+        (JOB | {"settings": {"steps": 151}}, "settings", "limit of 150"),
+        (JOB | {"settings": {"width": 264}}, "settings", "limit of 256"),
+        (JOB | {"against": {"attempts": 9}}, "against", "limit of 8"),
+        (JOB | {"count": 9}, "count", "1 to 8"),
+        (JOB | {"settings": {"model": "team/model"}}, "settings", "Unknown key"),
+        (JOB | {"model": "team/model"}, None, "body.model"),
+        ({"scene": "scene.json"}, None, "must be a JSON object"),
+        (region(mask=PICTURE), None, "names the file"),
+        (region(box=[0, 0, 1, 1], image=PICTURE), None, "names the file"),
+        ({"scene": {"prompt": "a ring", "source_image": PICTURE}}, None, "names the file"),
+        ({"scene": {"prompt": "a ring", "control_image": "http://localhost/a.png"}}, None, "names the file"),
+    ],
+)
+def test_a_refusal_says_where_the_fault_is(api, request_, place, words):
+    response = api.post("/api/jobs", json=request_)
+    assert (response.status_code, response.json()["place"]) == (422, place)
+    assert words in response.json()["message"]
+
+
+def test_other_sites_and_large_uploads_are_refused(api):
+    for header in (
+        {"Host": "evil.example"},
+        {"Host": "192.0.2.1"},
+        {"Origin": "http://evil.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+    ):
+        assert api.get("/api/history", headers=header).status_code == 403
+    assert api.get("/", headers={"Host": "localhost:1", "Origin": "http://localhost:1"}).status_code == 200
+    assert api.post("/api/open", content=iter([b"{}"])).status_code == 411
+    with socket.create_connection(("127.0.0.1", api.base_url.port)) as raw:
+        raw.sendall(b"POST /api/open HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999999\r\n\r\n")
+        assert raw.recv(12) == b"HTTP/1.1 413"
+    assert api.get("/api/history/%2e%2e/request").status_code == 404
+
+
+def test_the_command_serves_and_asks_for_a_token_once_it_has_a_public_name(tmp_path):
+    command = [sys.executable, "-m", "reground", "studio", "--model", "shapes", "--history", tmp_path, "--port"]
+    with subprocess.Popen([*command, "0", "--allow-host", "Studio.test"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = httpx.URL(server.stdout.readline().split()[-1])
+            with httpx.Client(base_url=address.copy_with(query=None), timeout=60) as client:
+                assert [client.get(path).status_code for path in ("/", "/api/history", "/?token=wrong")] == [401] * 3
+                bearer = {"Authorization": f"Bearer {address.params['token']}"}
+                assert client.get("/openapi.json", headers=bearer | {"Host": "studio.test"}).status_code == 200
+                assert client.get("/", headers=bearer | {"Host": "evil.example"}).status_code == 403
+                assert "token" not in str(client.get(address, follow_redirects=True).url)
+                assert client.get("/api/history").status_code == 200
+            second = subprocess.run([*command, str(address.port)], capture_output=True, text=True)
+            assert (second.returncode, "Choose another --port" in second.stderr) == (2, True)
+        finally:
+            server.terminate()
+
+
+def test_openapi_describes_scenes_and_settings(api):
+    document = api.get("/openapi.json").json()
+    assert {"/api/jobs", "/api/plan", "/api/open", "/api/history"} <= document["paths"].keys()
+    assert "gamma" in document["components"]["schemas"]["Settings"]["properties"]
+    assert "box" in document["components"]["schemas"]["Region"]["properties"]
+
+
+def test_the_history_outlives_the_server_and_opens_entries_of_the_first_release(shapes, tmp_path):
+    history = shutil.copytree(DATA / "stored/studio-1", tmp_path / "history")
+    with serving(shapes, history) as address, httpx.Client(base_url=address, timeout=60) as api:
+        job = ended(api, api.post("/api/jobs", json=JOB | {"settings": {"steps": 2}}))
+    with serving(shapes, history) as address, httpx.Client(base_url=address, timeout=60) as api:
+        newest, old = api.get("/api/history").json()
+        assert newest == job["entry"]
+        assert old == json.loads(next(DATA.glob("stored/studio-1/*/entry.json")).read_text())
+        again, _ = (
+            ended(api, api.post("/api/jobs", json=api.get(f"/api/history/{own['id']}/request").json()))
+            for own in (newest, old)
+        )
+        assert picture(api, again) == picture(api, job)
+        assert api.get("/api/history", params={"before": newest["id"]}).json() == [old]
+        assert api.delete(f"/api/history/{old['id']}").status_code == 204
+        assert not (history / old["id"]).exists()
+
+
+def test_an_upload_is_a_scene_an_earlier_png_or_a_photo(api):
+    def opened(content, **params):
+        return api.post("/api/open", content=content, params=params).json()
+
+    png = picture(api, ended(api, api.post("/api/jobs", json=JOB)))
+    assert (opened(png)["scene"], opened(png)["settings"]["seed"]) == (JOB["scene"], 3)
+    assert rasters.decode(opened(png, as_photo=True)["photo"]).size == (128, 128)
+    assert opened(json.dumps(JOB["scene"]).encode("utf-16"))["scene"] == JOB["scene"]
+    assert "names the file" in opened(json.dumps(region(mask=PICTURE)["scene"]))["message"]
+    assert "neither a picture nor a scene" in opened(b"%!PS-Adobe-3.0")["message"]
+    assert opened(png[: len(png) // 2])["place"] == "file"
+
+
+def test_the_copied_command_makes_the_same_image_and_its_text_stays_text(gligen, tmp_path, reground):
+    words = "-rf'; $(touch ran) `touch ran` \"!x"
+    scene = Scene(
+        prompt=words,
+        negative_prompt="--force",
+        canvas=(300, 200),
+        regions=[Region(phrase="-cat", box=(1e-7, 20, 150, 180))],
+    )
+    request = {
+        "scene": scene_json(scene),
+        "settings": {"steps": 2, "seed": 5, "methods": ["a-star:step_size=2"], "tiled_vae": False},
+    }
+    with serving(gligen, tmp_path / "history") as address, httpx.Client(base_url=address, timeout=60) as api:
+        command = api.post("/api/command", json=request).json()["command"]
+        png = picture(api, ended(api, api.post("/api/jobs", json=request)))
+        painted = scene_json(PETS.replace(source_image=PICTURE))
+        assert "--scene scene.json" in api.post("/api/command", json={"scene": painted}).json()["command"]
+    echoed = subprocess.run(
+        ["sh", "-c", f"printf '%s\\n' {command}"], capture_output=True, text=True
+    ).stdout.splitlines()
+    assert (echoed, Path("ran").exists()) == (shlex.split(command), False)
+    assert reground(*echoed[1:], "--device", "cpu")[0] == 0
+    assert Image.open("out.png").tobytes() == Image.open(io.BytesIO(png)).tobytes()

@@ -1,0 +1,193 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from support import FIGURES, KITE, PETS, ROOT
+
+from reground import Pipeline
+from reground.backbones.unet.grounding import is_grounding_weight
+from reground.formats.annotations.record import Annotated
+from reground.shapes.world import SHAPES, random_picture, render, scene_of
+from reground.spec.boxes import in_pixels
+from reground.training import fit
+from reground.training.examples import Examples
+from reground.training.grounding import add_grounding, train_grounding
+from reground.training.muon import orthogonalise
+
+LATENTS = torch.randn(2, 4, 16, 16, generator=torch.Generator().manual_seed(0))
+
+
+def trained(base, batch_at, **options):
+    torch.manual_seed(0)
+    model = add_grounding(base)
+    before = {name: weight.clone() for name, weight in model.unet.module.state_dict().items()}
+    train_grounding(model, batch_at, steps=4, learning_rate=1e-2, pointing_steps=2, **options)
+    return before, model.unet.module.state_dict()
+
+
+@pytest.mark.parametrize("prediction", ["epsilon", "v_prediction"])
+def test_every_grounding_weight_is_trained_and_no_other(plain, prediction):
+    base = replace(plain.model, schedule=plain.model.schedule | {"prediction_type": prediction})
+    before, after = trained(base, lambda step: (LATENTS, [PETS, KITE]))
+    assert {name for name in before if not torch.equal(before[name], after[name])} == set(
+        filter(is_grounding_weight, before)
+    )
+    assert all(torch.equal(after[name], weight) for name, weight in base.unet.module.state_dict().items())
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(plain, tmp_path, monkeypatch):
+    def batch_at(step):
+        steps.append(step)
+        if steps == [0, 1, 2, 3]:
+            raise KeyboardInterrupt
+        return LATENTS * (1 + step), [PETS, KITE]
+
+    steps = []
+    monkeypatch.setattr(fit, "CHECKPOINT_STEPS", 2)
+    with pytest.raises(KeyboardInterrupt):
+        trained(plain.model, batch_at, checkpoint=tmp_path / "a.pt")
+    _, resumed = trained(plain.model, batch_at, checkpoint=tmp_path / "a.pt")
+    assert steps == [0, 1, 2, 3, 2, 3]
+    torch.testing.assert_close(resumed, trained(plain.model, batch_at)[1])
+
+
+@pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
+def test_muons_updates_are_nearly_orthogonal(shape):
+    values = torch.linalg.svdvals(
+        orthogonalise(50 * torch.randn(3, *shape, generator=torch.Generator().manual_seed(0)))
+    )
+    assert 0.6 < values.min() < values.max() < 1.3
+
+
+def test_the_recipe_builds_a_model_like_the_bundled_one(shapes, tmp_path):
+    options = ["--work", tmp_path / "work", "--output", tmp_path / "model", "--share", "0.0003"]
+    subprocess.run([sys.executable, ROOT / "recipes/shapes/build.py", *options], check=True, capture_output=True)
+    rebuilt = Pipeline.from_pretrained(tmp_path / "model", device="cpu")
+    assert rebuilt.model.defaults == shapes.model.defaults
+    assert rebuilt(FIGURES, steps=1).image.size == (128, 128)
+    for ours, theirs in zip(rebuilt.model.unet.module.parameters(), shapes.model.unet.module.parameters(), strict=True):
+        assert ours.shape == theirs.shape
+
+
+def rendered_data_set(count):
+    """As a user would have it: COCO's JSON beside a folder of pictures. Every other one is wider than the model's."""
+    rng, coco = (
+        Random(0),
+        {"images": [], "annotations": [], "categories": [{"id": at, "name": name} for at, name in enumerate(SHAPES)]},
+    )
+    Path("images").mkdir()
+    for number in range(count):
+        size = (128 + 32 * (number % 2), 128)
+        picture = random_picture(rng, 1, aspect=size[0] / size[1])
+        render(picture, size).save(f"images/{number}.png")
+        caption = scene_of(picture).prompt
+        coco["images"].append(
+            {"id": number, "file_name": f"{number}.png", "width": size[0], "height": size[1], "caption": caption}
+        )
+        for figure in picture.figures:
+            x0, y0, x1, y1 = in_pixels(figure.box, size)
+            coco["annotations"].append(
+                {"image_id": number, "category_id": SHAPES.index(figure.shape), "bbox": [x0, y0, x1 - x0, y1 - y0]}
+            )
+    Path("coco.json").write_text(json.dumps(coco))
+    return ["train", "coco.json", "--model", "shapes", "--grounding", "none"]
+
+
+def test_the_command_resumes_and_writes_what_grounding_loads(reground, monkeypatch):
+    command = [*rendered_data_set(4), "--steps", 4, "--batch-size", 2, "--wiring", "parallel"]
+
+    def batch(examples, number, real=Examples.batch):
+        numbers.append(number)
+        if numbers == [0, 1, 2]:
+            raise KeyboardInterrupt
+        return real(examples, number)
+
+    numbers = []
+    monkeypatch.setattr(fit, "CHECKPOINT_STEPS", 2)
+    monkeypatch.setattr(Examples, "batch", batch)
+    assert reground(*command)[0] == 130
+    assert "steps was 4" in reground(*command, "--steps", 5)[2]
+    assert (reground(*command)[0], numbers) == (0, [0, 1, 2, 2, 3])
+    assert reground(*command, "-o", "unbroken.safetensors")[0] == 0
+    torch.testing.assert_close(load_file("grounding.safetensors"), load_file("unbroken.safetensors"))
+    assert (reground(*command)[0], Path("grounding.checkpoint").exists()) == (2, False)
+    assert (
+        reground(
+            "generate",
+            "a ring",
+            "--box",
+            "ring",
+            0,
+            0,
+            1,
+            1,
+            "--model",
+            "shapes",
+            "--grounding",
+            "grounding.safetensors",
+            "--steps",
+            1,
+        )[0]
+        == 0
+    )
+
+
+def test_boxes_follow_the_crop(shapes, tmp_path):
+    Image.new("RGB", (200, 100)).save(tmp_path / "a.png")
+    objects = [("ring", (0.25, 0.2, 0.5, 0.6)), ("cross", (0, 0, 0.26, 1)), ("square", (0.6, 0, 0.9, 0.1))]
+    examples = Examples(shapes.model, [Annotated("a.png", (200, 100), objects, "a ring")], [tmp_path / "a.png"], 50)
+    scenes = examples.batch(0)[1]
+    assert {len(scene.regions) for scene in scenes} == {0, 2}
+    assert max(scene.boxes for scene in scenes) == [pytest.approx((0, 0.2, 0.5, 0.6)), pytest.approx((0.7, 0, 1, 0.1))]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [(Path.unlink, "no images named 1.png"), (Image.new("RGB", (128, 160)).save, "was annotated as 160 x 128")],
+)
+def test_a_missing_or_turned_picture_is_named_before_training(reground, damage, message):
+    command = rendered_data_set(2)
+    damage(Path("images/1.png"))
+    status, _, errors = reground(*command)
+    assert (status, message in errors) == (2, True)
+
+
+@pytest.mark.slow
+def test_two_processes_share_the_training(reground):
+    command = [*rendered_data_set(8), "--steps", "4", "--batch-size", "2"]
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        "-m",
+        "reground",
+    ]
+    subprocess.run([*launch, *command], check=True, env=os.environ | {"ACCELERATE_USE_CPU": "1"}, timeout=300)
+    assert reground(*command, "-o", "alone.safetensors")[0] == 0
+    shared, alone = load_file("grounding.safetensors"), load_file("alone.safetensors")
+    assert shared.keys() == alone.keys()
+    assert not torch.equal(shared["position_net.linears.0.weight"], alone["position_net.linears.0.weight"])
+
+
+@pytest.mark.slow
+def test_training_teaches_a_plain_model_to_follow_boxes(reground):
+    assert reground(*rendered_data_set(400), "--steps", 600, "--batch-size", 16)[0] == 0
+    pipeline = Pipeline.from_pretrained("shapes", grounding="grounding.safetensors", device="cpu")
+    scenes = [scene_of(random_picture(Random(f"unseen {number}"), 1)) for number in range(100)]
+    scenes = [own.replace(regions=[own.regions[0].replace(phrase=own.regions[0].phrase.split()[1])]) for own in scenes]
+    before, after = (
+        sum(result.verification.passed for result in pipeline.stream(scenes, seed=0, gamma=gamma, verify=True))
+        for gamma in (0, 1)
+    )
+    print(f"{before} of 100 figures were in their boxes before, and {after} after")
+    assert after > before + 30

@@ -1,0 +1,144 @@
+"""Faults that a CPU in float32 would hide."""
+
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+import torch
+from PIL import Image
+from support import DATA, FIGURES, KITE, PETS, gap, latents, load
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
+
+from reground import Pipeline, Region, Settings
+from reground.engine.denoiser import Denoiser
+from reground.engine.guidance import Guidance
+from reground.methods import Step
+from reground.spec.settings import METHOD_NAMES, SamplerName
+
+aten = torch.ops.aten
+MAY_MIX = (
+    aten.copy_.default,
+    aten.index.Tensor,
+    aten.index_put.default,
+    aten.index_put_.default,
+    aten._index_put_impl_.default,
+)
+
+
+class PretendAccelerator(TorchDispatchMode):
+    """Makes the meta device as strict as MPS: no float64, and no CPU tensors but scalars. Every value read is 1."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        if any(tensor.is_meta for tensor in tensors):
+            if operation is aten._local_scalar_dense.default:
+                return args[0].new_ones((), device="cpu").item()
+            if operation is aten._to_copy.default and kwargs.get("device") == torch.device("cpu"):
+                return torch.ones(args[0].shape, dtype=kwargs.get("dtype") or args[0].dtype)
+            assert operation in MAY_MIX or all(t.is_meta or t.ndim == 0 for t in tensors), f"{operation} mixes devices"
+        result = operation(*args, **kwargs)
+        made = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        assert not any(tensor.is_meta and tensor.dtype == torch.float64 for tensor in made), (
+            f"{operation} makes float64"
+        )
+        return result
+
+
+@pytest.fixture(scope="module")
+def elsewhere():
+    model = Pipeline.from_pretrained("shapes", device="cpu", dtype="float16").model
+    for module in (model.unet.module, model.vae.module, model.text.encoder):
+        module.to("meta")
+    # A schedule that every sampler suits
+    return Pipeline(replace(model, schedule=model.schedule | {"rescale_betas_zero_snr": False}))
+
+
+def test_the_pretend_accelerator_is_strict():
+    with PretendAccelerator():
+        with pytest.raises(AssertionError, match="mixes"):
+            torch.ones(2, device="meta") * torch.ones(2)
+        with pytest.raises(AssertionError, match="float64"):
+            torch.ones(2, dtype=torch.float64).to("meta")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"sampler": name} for name in get_args(SamplerName)] + [{"methods": [name]} for name in METHOD_NAMES],
+    ids=lambda settings: str(*settings.values()),
+)
+def test_nothing_is_left_on_the_cpu_or_in_float64(elsewhere, settings):
+    masked = FIGURES.replace(regions=[Region(phrase="red circle", mask=Image.radial_gradient("L"))])
+    if methods := settings.get("methods"):
+        refines = methods[0] in ("refocus", "boxdiff", "attend-and-excite", "layout-guidance")
+        settings = {"methods": [methods[0] + ":iterations=1" * refines]}
+    with PretendAccelerator():
+        results = list(
+            elsewhere.stream([FIGURES, masked], steps=1 if methods else 2, attention=not methods, **settings)
+        )
+    assert [result.image.size for result in results] == [(128, 128)] * 2
+
+
+def test_with_offloading_one_part_at_a_time_is_on_the_device():
+    model = replace(load(DATA / "gligen-2023", safety_checker=False).model, offloads_from=torch.device("meta"))
+    parts, seen = model.parts(), []
+
+    def note(*_):
+        seen.append([name for name, modules in parts.items() if any(next(own.parameters()).is_meta for own in modules)])
+
+    vae = model.vae.module
+    for module in (model.text.encoder, model.unet.module.conv_in, vae.encoder, vae.decoder):
+        module.register_forward_pre_hook(note)
+    scene = PETS.replace(source_image=Image.new("RGB", (64, 64)))
+    with PretendAccelerator():
+        Pipeline(model)(scene, steps=1, methods=["multidiffusion"])
+    assert {tuple(names) for names in seen} == {("encoders",), ("denoisers",), ("vae",)}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("method", ["refocus:iterations=1", "layout-guidance:iterations=1", "a-star:step_size=0.001"])
+def test_half_precision_gradients_follow_float32(shapes, dtype, method):
+    def update(pipeline):
+        job = pipeline.prepare(FIGURES, Settings(methods=[method], gamma=0))
+        noise = torch.randn(1, 4, 16, 16, generator=torch.Generator().manual_seed(0))
+        with torch.no_grad():
+            moved = Guidance(job.methods[0], Denoiser(pipeline.model, [job]))(noise, Step(5, 50, 849.0, 0.008))
+        assert moved.dtype == torch.float32
+        return (moved - noise).flatten()
+
+    exact, half = update(shapes), update(Pipeline.from_pretrained("shapes", device="cpu", dtype=dtype))
+    assert torch.cosine_similarity(exact, half, 0, eps=0) > 0.9
+    assert 0.8 < half.norm() / exact.norm() < 1.25
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_guidance_works_when_the_caller_has_turned_gradients_off(gligen, mode):
+    expected = gligen(PETS, steps=2, seed=0, methods=["refocus"]).image
+    with mode():
+        pipeline = Pipeline.from_pretrained(DATA / "gligen-2023", device="cpu", dtype="float32")
+        assert pipeline(PETS, steps=2, seed=0, methods=["refocus"]).image == expected
+        assert not torch.is_grad_enabled()
+    assert expected != gligen(PETS, steps=2, seed=0).image
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_agrees_with_the_cpu(gligen):
+    cuda = Pipeline.from_pretrained(DATA / "gligen-2023", device="cuda", dtype="float32")
+    assert gap(latents(cuda, PETS, KITE).cpu(), latents(gligen, PETS, KITE)) < 0.02
+    offloaded = load(DATA / "gligen-2023", device="cuda", offload=True)
+    assert offloaded(PETS, steps=2, seed=0).image == cuda(PETS, steps=2, seed=0).image
+    half = Pipeline.from_pretrained(DATA / "gligen-2023", device="cuda")
+    for method in METHOD_NAMES:
+        assert latents(half, PETS, KITE, methods=[method]).isfinite().all()
+
+
+def test_recomputing_large_layers_changes_no_gradient(gligen, monkeypatch):
+    expected, calls = latents(gligen, PETS, steps=1, methods=["refocus:iterations=1"]), []
+    monkeypatch.setattr("reground.backbones.unet.block.RECOMPUTED_VALUES", 0)
+    monkeypatch.setattr(
+        "reground.backbones.unet.block.checkpoint", lambda *a, **k: calls.append(1) or checkpoint(*a, **k)
+    )
+    assert gap(latents(gligen, PETS, steps=1, methods=["refocus:iterations=1"]), expected) < 1e-5
+    assert calls
