@@ -5,7 +5,11 @@ from contextlib import contextmanager
 
 
 class ReGroundError(Exception):
-    """Base class of the errors below."""
+    """`field` is the input to change, such as "regions.1.box" or "steps". Each interface names it in its own way."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
 
 
 class InputError(ReGroundError, ValueError):
@@ -42,4 +46,4 @@ def blaming(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}" if place else str(error)) from None
+        raise InputError(f"{place}: {error}" if place else str(error), error.field) from None

@@ -122,7 +122,9 @@ class Pipeline:
     def check_classes(self, settings: Settings) -> None:
         for name in settings.classes if settings.verify else ():
             if not self.detector.labels_for(name):
-                raise InputError(f"The detector cannot know the class {quoted(name)}. Choose another with --detector.")
+                raise InputError(
+                    f"The detector cannot know the class {quoted(name)}. Choose another detector.", "detector"
+                )
 
     @cached_property
     def detector(self) -> Detector:

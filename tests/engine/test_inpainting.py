@@ -73,7 +73,7 @@ def test_each_image_of_a_batch_has_its_own_picture(inpainting, methods):
 
 
 def test_a_picture_and_its_regions_need_each_other(gligen, inpainting):
-    with pytest.raises(InputError, match="--image"):
+    with pytest.raises(InputError, match="no picture"):
         inpainting(PETS)
     with pytest.raises(InputError, match="no region to paint"):
         gligen(Scene(prompt="cat", source_image=photo()))

@@ -158,7 +158,7 @@ BOMB = '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'
         ({"a.xml": BOMB}, "cannot be read"),
         ({"a.json": coco(THINGS)["a.json"].replace('"image_id": 7', '"image_id": 8')}, "annotation 1: Its image_id"),
         (labelme([], [{"label": "cat"}]), "shape 1: It lacks 'points'"),
-        (coco(THINGS) | voc(THINGS), "coco and voc. Choose one with --format"),
+        (coco(THINGS) | voc(THINGS), "coco and voc. Choose one"),
         (coco([]), "no image with usable boxes"),
         ({"a.jpg": ""}, "has no COCO, YOLO, VOC or LabelMe"),
     ],

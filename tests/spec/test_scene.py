@@ -14,7 +14,7 @@ from reground.spec.settings import format_method, parse_method
 @pytest.mark.parametrize(
     ("region", "words"),
     [
-        ({"box": [10, 20, 412, 300]}, ["x0 = 10", "--canvas"]),
+        ({"box": [10, 20, 412, 300]}, ["x0 = 10", "give the canvas"]),
         ({"box": [0.6, 0.1, 0.2, 0.5]}, ["reversed", "x0 = 0.6", "x1 = 0.2"]),
         ({"box": [0.1, 0.5, 0.2, 0.5]}, ["empty", "y0 = 0.5"]),
         ({"box": [-0.1, 0.1, 0.2, 0.5]}, ["x0 = -0.1", "off the canvas"]),

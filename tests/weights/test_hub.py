@@ -104,7 +104,7 @@ def test_one_copy_is_fetched_and_then_serves_offline(hub, gligen, tmp_path):
 def test_a_refused_download_names_the_model_the_cause_and_the_way_out(hub, tmp_path):
     run = generate(hub, tmp_path, "cat")
     assert run.returncode == 2
-    for words in ("masterful/gligen-1-4-generation-text-box", "403", "--model shapes"):
+    for words in ("masterful/gligen-1-4-generation-text-box", "403", '"shapes"'):
         assert words in run.stderr
     assert "Traceback" not in run.stderr
     assert not (tmp_path / "out.png").exists()

@@ -9,6 +9,8 @@ from reground import __version__
 from reground.cli import compare, convert, dataset, evaluate, generate, plan, sample, studio, train
 from reground.errors import InputError, ModelError, ReGroundError
 
+_FLAGS = {"overwrite": "force", "source_image": "image", "methods": "method"}  # where a flag is not its field's name
+
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="reground", description="Make images that obey a prompt and labelled boxes.")
@@ -22,6 +24,13 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _flag_for(field: str | None, options: argparse.Namespace) -> str:
+    """A hint such as " (--steps)", if this command has a flag for the field."""
+    name = (field or "").partition(".")[0]
+    flag = _FLAGS.get(name, name)
+    return f" (--{flag.replace('_', '-')})" if {name, flag} & vars(options).keys() - {"prompt"} else ""
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # scenes and prompts are piped into files
@@ -29,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return options.run(options)
     except (ReGroundError, OSError) as error:
-        print(f"reground: {error}", file=sys.stderr)
+        print(f"reground: {error}{_flag_for(getattr(error, 'field', None), options)}", file=sys.stderr)
         return 2 if isinstance(error, InputError | ModelError) else 1
     except KeyboardInterrupt:
         print("reground: interrupted", file=sys.stderr)

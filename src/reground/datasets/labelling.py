@@ -64,12 +64,14 @@ class Labeller(Worker[DatasetPlan]):
         """The class of that name, or else the most exact one that the phrase is a kind of."""
         classes = self.plan.settings.classes
         if self.plan.settings.verify and not self.pipeline.detector.labels_for(phrase):
-            raise InputError(f"The detector cannot know {quoted(phrase)}. Reword it, or choose another --detector.")
+            raise InputError(
+                f"The detector cannot know {quoted(phrase)}. Reword it, or choose another detector.", "detector"
+            )
         if phrase in classes:
             return phrase
         if not (fitting := [name for name in classes if is_a(phrase, name)]):
             raise InputError(
-                f"{quoted(phrase)} is of none of the classes, so it would have no label. Add it to --classes."
+                f"{quoted(phrase)} is of none of the classes, so it would have no label. Add it to them.", "classes"
             )
         return max(fitting, key=lambda name: (same_thing(phrase, name), len(name)))
 

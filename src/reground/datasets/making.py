@@ -87,9 +87,9 @@ class Dataset:
 
 def _for_datasets(settings: Settings, lines: SceneLines) -> Settings:
     if not settings.classes and len(lines.phrases) > MOST_CLASSES:
-        raise InputError(f"The scenes have over {MOST_CLASSES} different phrases. Name the classes with --classes.")
+        raise InputError(f"The scenes have over {MOST_CLASSES} different phrases. Name the classes.", "classes")
     verify = settings.given.get("verify", True)
     if not verify and settings.attempts > 1:
-        raise InputError("--attempts needs verification. Leave out one of it and --no-verify.")
+        raise InputError("More attempts need verification, which is off. Make one attempt.", "attempts")
     classes = settings.classes or [group[0] for group in spellings(lines.phrases)]
     return settings.over(Settings(seed=0, verify=verify, attempts=ATTEMPTS if verify else 1)).replace(classes=classes)

@@ -43,7 +43,9 @@ def _boxes(rng: Random, count: int, sizes: tuple[float, float], overlap: float) 
                 boxes.append(box)
             if len(boxes) == count:
                 return boxes
-    raise InputError(f"{count} boxes of size {sizes[0]:g} do not fit. Use fewer or smaller ones, or more --overlap.")
+    raise InputError(
+        f"{count} boxes of size {sizes[0]:g} do not fit. Use fewer or smaller ones, or more overlap.", "overlap"
+    )
 
 
 def jittered_layouts(

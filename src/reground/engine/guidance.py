@@ -46,7 +46,8 @@ class Guidance:
                 return gradient / scale
         raise SamplingError(
             f"The gradient of {name_of(self._loss)} is not finite at step {step.index}. "
-            "Lower its step_size, or use --dtype float32."
+            "Lower its step_size, or use float32.",
+            "dtype",
         )
 
     def _checked(self, loss: object) -> Tensor:

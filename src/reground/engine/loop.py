@@ -73,6 +73,7 @@ def sample(model: Model, jobs: Sequence[Job], watchers: Sequence[Watcher] = ()) 
         if not finite:
             raise SamplingError(
                 f"The latent for seed {job.seed} is not finite, so there is no image. "
-                "Try --dtype float32, a lower cfg or a lower step_size."
+                "Try float32, a lower cfg or a lower step_size.",
+                "dtype",
             )
     return restore_kept(jobs, latents, noise, signal=1.0)

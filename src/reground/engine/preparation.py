@@ -55,7 +55,7 @@ def prepare(model: Model, scene: Scene, settings: Settings, index: int = 0) -> J
     if model.grounded_unasked and any(settings.gates()):
         warnings.append(
             f"The model has no grounding layers, so it was given those of {model.source.grounding}. "
-            "Choose others, or none, with --grounding."
+            'Choose other grounding, or "none".'
         )
     warnings += _unheeded(model, scene, settings, methods)
     warnings += _too_small(model, scene, layout, (height // model.vae.factor, width // model.vae.factor), methods)
@@ -82,7 +82,8 @@ def _size(model: Model, scene: Scene, settings: Settings) -> tuple[int, int]:
             origin = "" if getattr(settings, name) else " (from the aspect ratio of the canvas or picture)"
             raise InputError(
                 f"The {name} is {side}{origin}, but this model makes multiples of {unit} from {least} to {most}. "
-                f"Use --{name} {min(most, max(least, unit * round(side / unit)))}."
+                f"Use {min(most, max(least, unit * round(side / unit)))}.",
+                name,
             )
     return width, height
 
@@ -90,7 +91,9 @@ def _size(model: Model, scene: Scene, settings: Settings) -> tuple[int, int]:
 def _clip_skip(model: Model, settings: Settings) -> int:
     layers = model.text.encoder.config.num_hidden_layers
     if (settings.clip_skip or 0) > layers:
-        raise InputError(f"clip_skip is {settings.clip_skip}, and the text encoder has {layers} layers. Use fewer.")
+        raise InputError(
+            f"clip_skip is {settings.clip_skip}, and the text encoder has {layers} layers. Use fewer.", "clip_skip"
+        )
     return settings.clip_skip or model.text.clip_skip
 
 
@@ -98,42 +101,47 @@ def _check_regions(model: Model, scene: Scene, settings: Settings, methods: tupl
     if scene.regions and not model.grounded and not methods:
         raise InputError(
             f"{scene.region_name(0)} would be ignored: this model has no grounding layers. "
-            "Add some with --grounding, or add a method such as --method refocus."
+            "Load some, or add a method such as refocus.",
+            "grounding",
         )
     if model.grounded and any(settings.gates()) and len(scene.regions) > SLOTS:
         raise InputError(
             f"{scene.region_name(SLOTS)} has no slot: the scene has {len(scene.regions)} regions and the model "
-            f"takes {SLOTS}. Remove some."
+            f"takes {SLOTS}. Remove some.",
+            f"regions.{SLOTS}",
         )
 
 
 def _check_pictures(model: Model, scene: Scene) -> None:
     if model.inpaints and not scene.source_image:
-        raise InputError("This is an inpainting model, and the scene has no picture to paint into. Add --image FILE.")
+        raise InputError(
+            "This is an inpainting model, and the scene has no picture to paint into. Give one.", "source_image"
+        )
     if scene.source_image and not scene.regions:
-        raise InputError("The scene has a picture to paint into, but no region to paint. Add a --box or a --mask.")
+        raise InputError("The scene has a picture to paint into, but no region to paint. Add one.", "regions")
     for index, region in enumerate(scene.regions):
         if region.image and not model.references:
             raise InputError(
                 f"{scene.region_name(index)} has a reference image, which this model cannot read. "
-                "Use a text-and-image checkpoint, such as anhnct/Gligen_Text_Image."
+                "Use a text-and-image checkpoint, such as anhnct/Gligen_Text_Image.",
+                f"regions.{index}.image",
             )
     if scene.control_image and not model.controlnet:
-        raise InputError("The scene has a control image, but no ControlNet is loaded. Add --controlnet MODEL.")
+        raise InputError("The scene has a control image, but no ControlNet is loaded. Load one.", "controlnet")
     if model.controlnet and not scene.control_image:
-        raise InputError("A ControlNet is loaded, but the scene has no control image. Add --control-image FILE.")
+        raise InputError("A ControlNet is loaded, but the scene has no control image. Give one.", "control_image")
 
 
 def _check_text(model: Model, scene: Scene, prompt: str, methods: tuple[Method, ...]) -> None:
-    model.text.check(scene.prompt, "The prompt")
-    model.text.check(scene.negative_prompt, "The negative prompt")
+    model.text.check(scene.prompt, "The prompt", "prompt")
+    model.text.check(scene.negative_prompt, "The negative prompt", "negative_prompt")
     for index, region in enumerate(scene.regions):
-        model.text.check(region.phrase, scene.region_name(index))
+        model.text.check(region.phrase, scene.region_name(index), f"regions.{index}.phrase")
     if prompt != scene.prompt:
-        model.text.check(prompt, "The prompt, with the phrases that it lacks appended,")
+        model.text.check(prompt, "The prompt, with the phrases that it lacks appended,", "prompt")
     for method in methods:
         for part in method.parts(scene) if isinstance(method, Splitter) else ():
-            model.text.check(part.prompt, f"A prompt of {name_of(method)}")
+            model.text.check(part.prompt, f"A prompt of {name_of(method)}", "methods")
 
 
 def _unheeded(model: Model, scene: Scene, settings: Settings, methods: tuple[Method, ...]) -> list[str]:

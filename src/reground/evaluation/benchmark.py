@@ -73,11 +73,11 @@ def percentages(tally: Tally) -> Scores:
 def find_file(data: Path | None, *names: str) -> Path:
     """The first of `names` in the folder `data` or one folder below it."""
     if data is None:
-        raise InputError(f"This benchmark needs its published files. Give the folder with {names[0]} as --data.")
+        raise InputError(f"This benchmark needs its published files. Give the folder with {names[0]}.", "data")
     for name in names:
         if found := [*data.glob(name), *sorted(data.glob(f"*/{name}"))]:
             return found[0]
-    raise InputError(f"{data} has no {names[0]}. Give the folder of the published files as --data.")
+    raise InputError(f"{data} has no {names[0]}. Give the folder of the published files.", "data")
 
 
 @contextmanager

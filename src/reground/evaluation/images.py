@@ -134,7 +134,7 @@ def _reference_pictures(reference: Path | None, cases: int) -> list[Path]:
         sorted(path for path in reference.glob("*") if path.suffix.lower() in rasters.SUFFIXES) if reference else []
     )
     if min(len(pictures), cases) < 2:
-        raise InputError("FID needs at least two cases, and a folder with at least two real pictures as --reference.")
+        raise InputError("FID needs at least two cases, and a folder with at least two real pictures.", "reference")
     return pictures
 
 

@@ -96,7 +96,7 @@ class Inception:
             self._model: Any = FeatureExtractorInceptionV3("inception-v3-compat", ["2048"], weights, verbose=False)
         except Exception as error:
             raise ModelError(
-                f"Cannot load the Inception weights for FID: {error}. Name a copy: --judge fid=FILE"
+                f"Cannot load the Inception weights for FID: {error}. Name a copy as fid=FILE.", "judge"
             ) from error
         self._model, self._device = self._model.to(device), device
 

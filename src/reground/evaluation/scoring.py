@@ -47,7 +47,9 @@ class Scorer:
         for name in dict.fromkeys(name for case in benchmark.cases for name in case.classes):
             self._labels[name] = detector.labels_for(name) if detector else frozenset()
             if not self._labels[name]:
-                raise InputError(f"The detector cannot know the class {quoted(name)}. Choose another with --detector.")
+                raise InputError(
+                    f"The detector cannot know the class {quoted(name)}. Choose another detector.", "detector"
+                )
         makers = {
             "clip": lambda: kinds.Similarity(names["clip"], device),
             "pickscore": lambda: kinds.Similarity(names["pickscore"], device),

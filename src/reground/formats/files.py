@@ -79,7 +79,7 @@ def check_writable(path: Path, *, overwrite: bool) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
     if path.exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
+        raise InputError(f"{path} exists. Choose another name, or have it replaced.", "overwrite")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another place.")

@@ -42,7 +42,7 @@ class Record(Value):
 
     @classmethod
     def of(cls, scene: Scene, settings: Settings, model: ModelSource) -> Self:
-        # The seed stands once, in the settings, where --seed can override it.
+        # The seed stands once, in the settings, where a new seed can override it.
         return cls(scene=scene.replace(seed=None), settings=settings, model=model)
 
     def makes_the_same_as(self, other: "Record") -> bool:

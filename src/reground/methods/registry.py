@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reground.errors import InputError, blaming
+from reground.errors import InputError
 from reground.methods.a_star import AStar
 from reground.methods.attend_and_excite import AttendAndExcite
 from reground.methods.base import Editor, FunctionLoss, Loss, Method, Splitter
@@ -35,7 +35,8 @@ def build_methods(entries: Sequence[Any], defaults: Mapping[str, Mapping[str, An
         if splitters and method is not splitters[0] and isinstance(method, Splitter | Editor):
             raise InputError(
                 f"{name_of(splitters[0])} cannot be combined with {name_of(method)}: it denoises each region "
-                "with a prompt of its own, out of the other method's reach. Drop one of them."
+                "with a prompt of its own, out of the other method's reach. Drop one of them.",
+                "methods",
             )
     return methods
 
@@ -59,10 +60,12 @@ def _build(entry: Any, defaults: Mapping[str, Mapping[str, Any]]) -> Method:
         name, given = parse_method(entry) if isinstance(entry, str) else (name_of(entry), entry.given)
         if name == CUSTOM_METHOD:
             raise InputError(
-                f"The method {quoted(entry)} is Python code, which no file holds. Replace it with --method."
+                f"The method {quoted(entry)} is Python code, which no file holds. Name another method.", "methods"
             )
-        with blaming(name):
+        try:
             return METHODS[name](**{**defaults.get(name, {}), **given})
+        except InputError as error:
+            raise InputError(f"{name}: {error}", "methods") from None
     if isinstance(entry, Loss | Editor | Splitter):
         return entry
     if isinstance(entry, Value):

@@ -97,7 +97,7 @@ class Planner:
                 return Plan(scene, (*(f"Asked again: {fault}" for fault in faults), *repairs), tuple(replies))
         raise NoLayoutError(
             f"{self.chat.name} gave no usable layout in {MOST_ASKS} tries. The last reply was {quoted(replies[-1])}. "
-            f"{faults[-1].split('. ')[0].rstrip('.')}. Reword the request, or use a stronger model with --llm.",
+            f"{faults[-1].split('. ')[0].rstrip('.')}. Reword the request, or use a stronger language model.",
             tuple(replies),
         )
 

@@ -56,13 +56,13 @@ class ServerChat:
         try:
             return reply.result(self._timeout)
         except (TimeoutError, openai.APITimeoutError):
-            fault = f"gave no answer in {self._timeout:g} s. Raise --llm-timeout, or use a smaller model"
+            fault = f"gave no answer in {self._timeout:g} s. Raise the timeout, or use a smaller model"
         except openai.APIConnectionError:
             fault = "cannot be reached, or hung up. Check that it is running"
         except openai.APIStatusError as error:
             advice = {
                 401: f"Put its key in {KEY_VARIABLE}",
-                404: "Check --llm, and that the URL ends in /v1",
+                404: "Check the model's name, and that the URL ends in /v1",
                 429: "Try again later",
             }
             status, body = error.status_code, self._redacted(error.response.text)

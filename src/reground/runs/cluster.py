@@ -49,7 +49,7 @@ def run_on_cluster(
         import ray
         import ray.data
     except ImportError:
-        raise InputError('--ray needs the "ray" extra: pip install ".[ray]"') from None
+        raise InputError('A cluster needs the "ray" extra: pip install ".[ray]"', "ray") from None
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:

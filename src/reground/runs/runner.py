@@ -20,11 +20,11 @@ class Runner:
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        for name, count in (("--workers", self.workers), ("--batch-size", self.batch_size)):
+        for name, count in (("workers", self.workers), ("batch_size", self.batch_size)):
             if count is not None and count < 1:
-                raise InputError(f"{name} is {count}. Use 1 or more.")
+                raise InputError(f"{name} is {count}. Use 1 or more.", name)
         if self.workers and not self.ray:
-            raise InputError("--workers counts the actors of a Ray cluster. Add --ray ADDRESS.")
+            raise InputError("Workers are the actors of a Ray cluster. Give its address.", "ray")
 
     def pending(self, chunks: Sequence[Chunk]) -> list[Chunk]:
         return [chunk for chunk in self.shard.share(chunks) if chunk.left()]

@@ -68,7 +68,7 @@ class Worker(ABC, Generic[Plan]):
                 raise
             if len(batch) == 1:
                 raise SamplingError(
-                    "The device has too little memory for one image. Try --offload or --tiled-vae."
+                    "The device has too little memory for one image. Try offloading, or a tiled VAE.", "offload"
                 ) from None
         self.batch_size = len(batch) // 2
         return None

@@ -73,7 +73,7 @@ class Region(Value):
     @model_validator(mode="after")
     def _check_complete(self) -> Self:
         if not self.phrase:
-            raise InputError("The phrase is empty. Say what goes there.")
+            raise InputError("The phrase is empty. Say what goes there.", "phrase")
         if self.box is None and self.mask is None:
             raise InputError("The region has no place. Give it a box or a mask.")
         return self
@@ -96,6 +96,12 @@ class Scene(Value):
         """Each region's box in fractions of the image."""
         return [self._fractions(region) for region in self.regions]
 
+    @property
+    def texts(self) -> dict[str, str]:
+        """Every text, by its field."""
+        phrases = {f"regions.{index}.phrase": region.phrase for index, region in enumerate(self.regions)}
+        return {"prompt": self.prompt, "negative_prompt": self.negative_prompt} | phrases
+
     def region_name(self, index: int) -> str:
         return region_name(index, self.regions[index].phrase)
 
@@ -112,11 +118,12 @@ class Scene(Value):
 
     @model_validator(mode="after")
     def _check_tags(self) -> Self:
-        for text in (self.prompt, self.negative_prompt, *(region.phrase for region in self.regions)):
+        for field, text in self.texts.items():
             if tag := re.search(r"<(?:lora|lyco):([^:>]*):?([^:>]*)[^>]*>", text, re.IGNORECASE):
                 raise InputError(
-                    f"{quoted(tag[0])} would be read as words. Take it out, and load the LoRA with "
-                    f"--lora {quoted(f'{tag[1]}.safetensors:{tag[2] or 1}')}."
+                    f"{quoted(tag[0])} would be read as words. Take it out, and load the model with the LoRA "
+                    f"{quoted(f'{tag[1]}.safetensors:{tag[2] or 1}')}.",
+                    field,
                 )
         return self
 
@@ -126,13 +133,17 @@ class Scene(Value):
         for index, region in enumerate(self.regions):
             for name, corner, limit in zip(CORNERS, region.box or (), limits, strict=False):
                 if not 0 <= corner <= limit:
-                    raise InputError(f"{self.region_name(index)} has {name} = {corner:.10g}, {self._way_out(corner)}")
+                    raise InputError(
+                        f"{self.region_name(index)} has {name} = {corner:.10g}, {self._way_out(corner)}",
+                        f"regions.{index}.box",
+                    )
         if self.canvas and min(self.canvas) > 16:
             for index, region in enumerate(self.regions):
                 if region.box and max(region.box) <= 1:
                     raise InputError(
                         f"{self.region_name(index)} has the box {quoted(region.box)}, which is under a pixel of the "
-                        "canvas. Give pixels, or leave the canvas out to use fractions."
+                        "canvas. Give pixels, or leave the canvas out to use fractions.",
+                        f"regions.{index}.box",
                     )
         return self
 
@@ -141,10 +152,7 @@ class Scene(Value):
             return f"which is off the {self.canvas[0]} x {self.canvas[1]} canvas. Move the box onto it."
         if corner < 2:
             return "which is off the canvas: coordinates are fractions from 0 to 1. Move the box onto it."
-        return (
-            "but coordinates are fractions from 0 to 1. For pixels, give the canvas: "
-            '--canvas WIDTH HEIGHT, or "canvas": [width, height] in a scene.'
-        )
+        return "but coordinates are fractions from 0 to 1. For pixels, give the canvas: its width and height."
 
     @classmethod
     def _explain(cls, error: Mapping[str, Any], fields: Mapping[str, Any]) -> str:

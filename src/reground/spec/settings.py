@@ -116,7 +116,9 @@ class Settings(Value):
     @model_validator(mode="after")
     def _check_decay(self) -> Self:
         if "gamma" in self.model_fields_set and self.gamma + self.gamma_decay > 1 + 1e-9:
-            raise InputError(f"gamma = {self.gamma:g} and gamma_decay = {self.gamma_decay:g} exceed 1. Lower one.")
+            raise InputError(
+                f"gamma = {self.gamma:g} and gamma_decay = {self.gamma_decay:g} exceed 1. Lower one.", "gamma_decay"
+            )
         return self
 
 

@@ -24,6 +24,12 @@ def check_version(fields: Any, newest: int, name: str) -> Any:
     return fields
 
 
+def _field(error: Mapping[str, Any]) -> str | None:
+    """pydantic's location, continued by the field that a nested value or a validator named."""
+    inner = getattr(error.get("ctx", {}).get("error"), "field", None)
+    return ".".join(str(part) for part in (*error["loc"], inner) if part is not None) or None
+
+
 class Value(BaseModel):
     """Frozen, with no unknown keys. Building one from bad data raises `InputError`."""
 
@@ -35,7 +41,7 @@ class Value(BaseModel):
         except ValidationError as invalid:
             # A misspelt key also makes the right one missing, and is the better thing to report.
             error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-            raise InputError(self._explain(error, fields)) from None
+            raise InputError(self._explain(error, fields), _field(error)) from None
 
     @property
     def given(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """From a request to jobs that the model can do within the studio's limits."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -93,13 +92,10 @@ def _as_object(fields: Any, name: str) -> dict[str, Any]:
 
 @contextmanager
 def placing(otherwise: str | None) -> Iterator[None]:
-    """Refuse bad input at the place that its message begins with, so that the page can show it there."""
+    """Refuse bad input at the part of the scene that it names, so that the page can show it there."""
     try:
         yield
     except InputError as error:
-        message = str(error)
-        if region := re.match(r"Region (\d+)", message):
-            raise Refusal(message, f"regions.{int(region[1]) - 1}") from None
-        if re.match(r"(The )?negative.prompt", message):
-            raise Refusal(message, "negative_prompt") from None
-        raise Refusal(message, "prompt" if re.match(r'(The )?prompt|"<l', message) else otherwise) from None
+        name, *rest = (error.field or "").split(".")
+        in_scene = name in ("prompt", "negative_prompt") or (name == "regions" and rest)
+        raise Refusal(error, ".".join([name, *rest[:1]]) if in_scene else otherwise) from None

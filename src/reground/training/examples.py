@@ -37,7 +37,7 @@ def find_pictures(images: Sequence[Annotated], folder: Path) -> list[Path]:
         found = [exact] if exact.is_file() else by_name.get(name.name, [])
         if len(found) != 1:
             raise InputError(
-                f"{folder} has {len(found) or 'no'} images named {image.name}. Name their folder with --images."
+                f"{folder} has {len(found) or 'no'} images named {image.name}. Name their folder.", "images"
             )
         paths.append(found[0])
     return paths

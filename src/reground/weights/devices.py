@@ -13,7 +13,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     kind, _, index = str(name or kinds[0]).partition(":")
     count = torch.cuda.device_count() if kind == "cuda" else 1
     if kind not in kinds or index not in ("", *map(str, range(count))):
-        raise InputError(f"This machine has no device {quoted(str(name))}. Choose from: {', '.join(kinds)}.")
+        raise InputError(f"This machine has no device {quoted(str(name))}. Choose from: {', '.join(kinds)}.", "device")
     return torch.device(name or kind)
 
 

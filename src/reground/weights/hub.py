@@ -48,7 +48,7 @@ def find_folder(name: str, revision: str | None, parts: Collection[str], configs
     if not Path(name).is_dir():
         raise ModelError(
             f"{name} is not a folder. Give a folder in diffusers' format, a Hub id, a .safetensors or .ckpt file, "
-            "or --model shapes."
+            'or the bundled model, "shapes".'
         )
     return Path(name)
 
@@ -87,7 +87,7 @@ def _download(name: str, revision: str | None, parts: Collection[str], configs_o
 
 
 def download_failure(
-    name: str, error: BaseException, way_out: str = ", or use the bundled model with --model shapes"
+    name: str, error: BaseException, way_out: str = ', or use the bundled model, "shapes"'
 ) -> ModelError:
     # The libraries wrap the Hub's answer in general advice about being offline.
     while isinstance(error.__cause__, OSError):

@@ -165,7 +165,7 @@ def test_single_files_of_the_later_families(tmp_path, monkeypatch, family):
     save_file(single_file_tensors(pipeline.model, open_clip=True), path := tmp_path / "tuned.safetensors")
     monkeypatch.setattr(single_file, "SDXL_CONFIG", str(folder))
     if family == "sd2":
-        with pytest.raises(ModelError, match="--config"):
+        with pytest.raises(ModelError, match="tuned from"):
             load(path)
     single = load(path, config=folder if family == "sd2" else None)
     assert levels_apart(single(WORDS, steps=2, seed=0).image, pipeline(WORDS, steps=2, seed=0).image) <= 1
@@ -201,7 +201,7 @@ def test_another_vae(plain, gligen, tmp_path, form):
 def test_a_vae_of_another_family_and_a_needless_config_are_refused():
     with pytest.raises(ModelError, match="Use one of its family"):
         load(DATA / "gligen-2023", vae="shapes")
-    with pytest.raises(InputError, match="--config is for a single file"):
+    with pytest.raises(InputError, match="A config is for a single file"):
         load(DATA / "gligen-2023", config=DATA / "sd-2023")
 
 

@@ -147,5 +147,5 @@ def test_grounding_of_another_family_is_named(sdxl):
 def test_a_lora_tag_is_refused_with_the_flag_to_use():
     with pytest.raises(InputError, match=r'--lora "ink.safetensors:0.7"'):
         Scene(prompt="a cat <lora:ink:0.7>")
-    with pytest.raises(InputError, match="--lora"):
+    with pytest.raises(InputError, match="with the LoRA"):
         Scene(prompt="a cat", regions=[Region(phrase="<LoRA:ink> cat", box=(0, 0, 1, 1))])

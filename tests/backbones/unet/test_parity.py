@@ -82,9 +82,9 @@ def test_controlnet_and_a_method_both_act(gligen, controlnet, method):
 
 
 def test_a_controlnet_and_its_image_need_each_other(gligen, controlnet):
-    with pytest.raises(InputError, match="--controlnet"):
+    with pytest.raises(InputError, match="no ControlNet"):
         gligen(PETS.replace(control_image=EDGES))
-    with pytest.raises(InputError, match="--control-image"):
+    with pytest.raises(InputError, match="no control image"):
         Pipeline.from_pretrained(DATA / "gligen-2023", controlnet=controlnet)(PETS)
     with pytest.raises(ModelError, match="block_out_channels"):
         Pipeline.from_pretrained("shapes", controlnet=controlnet)

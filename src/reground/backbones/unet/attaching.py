@@ -65,7 +65,7 @@ def check_gates(unet: UNet2DConditionModel, name: str) -> None:
 
 def _files(name: str) -> list[Path]:
     if names_a_file(name):
-        return [find_file(name, way_out=", or do without grounding layers: --grounding none")]
+        return [find_file(name, way_out=', or do without grounding layers: set the grounding to "none"')]
     folder = find_folder(name, None, ["unet"])
     folder = folder / "unet" if (folder / "unet").is_dir() else folder
     return [folder / file for file in best_weights([path.name for path in folder.glob("*")])]

@@ -47,7 +47,7 @@ class Autoencoder:
         for chunk in latents.split(max(1, PIXELS_AT_ONCE // (latents[0, 0].numel() * self.factor**2))):
             pixels = decode(chunk.contiguous(memory_format=torch.channels_last)).sample.float()
             if not pixels.isfinite().all():
-                raise SamplingError("The VAE's output is not finite. Try a higher precision, such as --dtype float32.")
+                raise SamplingError("The VAE's output is not finite. Try a higher precision, such as float32.", "dtype")
             levels = ((pixels + 1) * 127.5).round().clamp(0, 255).byte()
             images += [Image.fromarray(image) for image in levels.permute(0, 2, 3, 1).cpu().numpy()]
         return images

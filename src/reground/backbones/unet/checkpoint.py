@@ -29,7 +29,9 @@ class Checkpoint:
         parts = (*SIDE_PARTS, *more_parts)
         if not names_a_file(source.model):
             if source.config:
-                raise InputError(f"--config is for a single file, and {source.model} has its own. Leave it out.")
+                raise InputError(
+                    f"A config is for a single file, and {source.model} has its own. Leave it out.", "config"
+                )
             return cls(find_folder(source.model, source.revision, (*MAIN_PARTS, *parts)))
         file = SingleFile(find_file(source.model, source.revision))
         return cls(find_folder(source.config or file.default_config(), None, parts, configs_of=MAIN_PARTS), file)

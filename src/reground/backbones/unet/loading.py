@@ -108,7 +108,7 @@ def _load_unet(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype)
     if inputs not in (outputs, 2 * outputs + 1 if hasattr(unet, "position_net") else outputs):
         raise ModelError(
             f"{folder} takes {inputs} input channels, and is not GLIGEN's inpainting model. "
-            "Use an ordinary checkpoint: --image works with any."
+            "Use an ordinary checkpoint: any can paint into a picture."
         )
     return unet
 

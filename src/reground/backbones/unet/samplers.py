@@ -33,10 +33,12 @@ def choose_sampler(name: SamplerName | None, schedule: Mapping[str, Any]) -> Sam
     own = schedule.get("_class_name")
     name = name or next((sampler for sampler, (kind, _) in _SCHEDULERS.items() if kind == own), None)
     if name is None:
-        raise InputError(f"The checkpoint's sampler, {own}, is not one of ours. Choose a sampler from: {choices}.")
+        raise InputError(
+            f"The checkpoint's sampler, {own}, is not one of ours. Choose a sampler from: {choices}.", "sampler"
+        )
     if name in unsuited:
         raise InputError(
-            f"The sampler {name} cannot start from pure noise, as this model must. Choose from: {choices}."
+            f"The sampler {name} cannot start from pure noise, as this model must. Choose from: {choices}.", "sampler"
         )
     return name
 

@@ -25,7 +25,7 @@ class SingleFile:
         if entry is not None and entry.shape[1] != 4:
             raise ModelError(
                 f"{self.path} takes {entry.shape[1]} input channels, like Stable Diffusion's own inpainting models. "
-                "Use an ordinary checkpoint: --image works with any."
+                "Use an ordinary checkpoint: any can paint into a picture."
             )
         if self._has(_OPEN_CLIP["text_encoder_2"]):
             return SDXL_CONFIG
@@ -34,11 +34,12 @@ class SingleFile:
         if self._has(_OPEN_CLIP["text_encoder"]):
             raise ModelError(
                 f"{self.path} is of the SD 2 family, and does not say whether it predicts noise or velocity. "
-                "Name the model that it was tuned from with --config MODEL."
+                "Name the model that it was tuned from.",
+                "config",
             )
         raise ModelError(
             f"{self.path} is not a whole SD 1.x, SD 2 or SDXL checkpoint. "
-            "If it is one part of a model, give it as --grounding, --lora or --vae."
+            "If it is one part of a model, load it as the grounding, a LoRA or the VAE."
         )
 
     def schedule(self) -> dict[str, Any]:

@@ -34,18 +34,19 @@ class TextEncoder:
     def modules(self) -> dict[str, Any]:
         return {"text_encoder": self.encoder}
 
-    def check(self, text: str, name: str) -> None:
+    def check(self, text: str, name: str, field: str | None = None) -> None:
         """Refuse text that the encoder would cut off or has never seen. `name` begins the message."""
         if self.vocabulary is not None:
             for word in re.findall(r"\w+|\S", text.lower()):
                 if word not in self.vocabulary:
                     raise InputError(
                         f"{name} has the word {quoted(word)}, which this model does not know. "
-                        f"Its vocabulary is: {' '.join(self.vocabulary)}"
+                        f"Its vocabulary is: {' '.join(self.vocabulary)}",
+                        field,
                     )
         count, limit = len(self.spans(text)) - 2, self.length - 2
         if count > limit:
-            raise InputError(f"{name} has {count} tokens, and this model reads at most {limit}. Shorten it.")
+            raise InputError(f"{name} has {count} tokens, and this model reads at most {limit}. Shorten it.", field)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """The characters that each token covers. The start and end tokens cover none."""

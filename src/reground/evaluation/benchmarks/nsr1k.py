@@ -70,7 +70,7 @@ def load_rewritten(data: Path | None, task: str) -> Benchmark:
     originals = {case.id: case for case in cases_to_rewrite(data, task)}
     path = find_file(data, f"{task}.val.json").with_name(rewritten_file(task))
     if not path.exists():
-        raise InputError(f"{path} is missing. Write it with: reground evaluate captions nsr1k-gpt-{task} --data {data}")
+        raise InputError(f"{path} is missing. Write it first with: reground evaluate captions nsr1k-gpt-{task}", "data")
     with published(path):
         written = read_json(path)
         cases = [

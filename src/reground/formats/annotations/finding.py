@@ -30,9 +30,9 @@ def read_annotations(path: Path, format: str | None = None, captions: Path | Non
     if not found:
         raise InputError(f"{path} has no {format or 'COCO, YOLO, VOC or LabelMe'} annotations. Check the path.")
     if len(found) > 1:
-        raise InputError(f"{path} has annotations in {' and '.join(sorted(found))}. Choose one with --format.")
+        raise InputError(f"{path} has annotations in {' and '.join(sorted(found))}. Choose one.", "format")
     if captions and found != ["coco"]:
-        raise InputError(f"--captions goes with a COCO file, and {path} is {found[0]}. Use --template.")
+        raise InputError(f"Captions go with a COCO file, and {path} is {found[0]}. Use a template.", "captions")
     match found[0], by_format[found[0]]:
         case "coco", chosen:
             return [image for file in chosen for image in read_coco(file, captions).values()]
