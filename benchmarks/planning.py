@@ -77,15 +77,15 @@ def end_to_end(data: Path, planner: Planner, count: int) -> None:
         benchmark = replace(
             benchmark, cases=[benchmark.cases[at * len(benchmark.cases) // count] for at in range(count)]
         )
-        raw, settled = {}, {}
+        raw, mended = {}, {}
         for prompt in dict.fromkeys(case.scene.prompt for case in benchmark.cases):
             try:
                 plan = planner.plan(prompt)
-                raw[prompt], settled[prompt] = [first_reply(plan.replies)], [as_written(plan.scene)]
+                raw[prompt], mended[prompt] = [first_reply(plan.replies)], [as_written(plan.scene)]
             except NoLayoutError as error:
-                raw[prompt], settled[prompt] = [first_reply(error.replies)], [[("", ())]]
-        scores = [score_layouts(benchmark, Layouts(own)) for own in (raw, settled)]
-        cells = [f"{own[name]:.0f}" for own in scores for name in ("format", "validity", "accuracy")]
+                raw[prompt], mended[prompt] = [first_reply(error.replies)], [[("", ())]]
+        scores = [score_layouts(benchmark, Layouts(layouts)) for layouts in (raw, mended)]
+        cells = [f"{score[name]:.0f}" for score in scores for name in ("format", "validity", "accuracy")]
         print(f"| {task} | {len(raw)} | {' | '.join(cells)} |", flush=True)
 
 

@@ -26,7 +26,9 @@ SKY = Scene(
 
 
 def reply(*relations, counts=(), prompt="", **boxes):
-    objects = [{"name": name, "count": dict(counts).get(name, len(own)), "boxes": own} for name, own in boxes.items()]
+    objects = [
+        {"name": name, "count": dict(counts).get(name, len(some)), "boxes": some} for name, some in boxes.items()
+    ]
     stated = [dict(zip(("subject", "relation", "object"), relation, strict=True)) for relation in relations]
     return json.dumps({"objects": objects, "relations": stated, "prompt": prompt})
 

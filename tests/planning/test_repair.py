@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from strategies import boxes, json_values
 from support import DATA
 
+from reground.planning.english import recount, split_negations, stated_counts
 from reground.planning.repair import is_valid, repair
 from reground.planning.replies import Fault, as_phrase, read_reply
-from reground.planning.wording import recount, split_negations, stated_counts
 from reground.spec.boxes import Relation, RelationKind, area
 
 CATS = [("cat", (245, 176, 345, 336)), ("cat", (1, 2, 3, 4))]

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from reground.planning.english import recount
 from reground.planning.replies import CANVAS, Draft, Fault, as_phrase
 from reground.planning.settling import MOST_BOXES, Boxes, counted, placed
-from reground.planning.wording import recount
 from reground.spec.boxes import Box
 from reground.spec.phrases import locate, same_thing
 from reground.spec.scene import Region, Scene
@@ -72,7 +72,7 @@ def _scope(scene: Scene, change: str, additions: dict[int, str]) -> tuple[set[in
 
 def prompt_in_step(scene: Scene, regions: Sequence[Region], proposed: str = "") -> str:
     """The model's prompt if it names what is there and nothing that is gone. Otherwise the old one, recounted."""
-    before, after = (Counter(region.phrase for region in own) for own in (scene.regions, regions))
+    before, after = (Counter(region.phrase for region in version) for version in (scene.regions, regions))
     changed = [phrase for phrase in before | after if before[phrase] != after[phrase]]
     was, now = (locate(prompt, list(before | after)) for prompt in (scene.prompt, proposed))
     names_all = all(bool(now[phrase]) == bool(after[phrase]) for phrase in was if was[phrase] or phrase in changed)

@@ -35,7 +35,7 @@ class LocalChat:
 
     @torch.no_grad()
     def __call__(self, messages: list[Message], schema: dict[str, Any] | None) -> str:
-        """A reply that reaches the token limit is returned as it stands, for the planner to fault."""
+        """A reply that reaches the token limit is returned unfinished, and the planner asks again."""
         grammar = (
             LLMatcher.grammar_from_json_schema(json.dumps(schema), overrides=_SPACING)
             if schema
@@ -56,7 +56,7 @@ class LocalChat:
         return self._tokenizer.decode(reply, skip_special_tokens=True)
 
     def _logits(self, tokens: list[int]) -> torch.Tensor:
-        """Of the next token. The instructions and examples are read once, and then come from the cache."""
+        """The logits of the next token. A prefix shared with the last call comes from the cache."""
         pairs = zip(self._cached, tokens[:-1], strict=False)
         shared = next(
             (at for at, (old, new) in enumerate(pairs) if old != new), min(len(self._cached), len(tokens) - 1)

@@ -7,10 +7,10 @@ from typing import Any, Self
 from reground.errors import InputError, NoLayoutError
 from reground.planning.chat import DEFAULT_LLM, TIMEOUT_SECONDS, Chat
 from reground.planning.editing import apply_edit, prompt_in_step
+from reground.planning.english import split_negations
 from reground.planning.instructions import Message, caption_messages, edit_messages, plan_messages, schema
 from reground.planning.replies import Draft, Fault, as_phrase, read_reply
 from reground.planning.settling import counted, placed
-from reground.planning.wording import split_negations
 from reground.spec.phrases import is_a
 from reground.spec.scene import Region, Scene
 from reground.spec.values import quoted
@@ -53,12 +53,12 @@ class Planner:
         if not wanted:
             return Plan(scene)
 
-        def settle(draft: Draft) -> tuple[Scene, list[str]]:
+        def build(draft: Draft) -> tuple[Scene, list[str]]:
             layout = placed(counted(draft, wanted), draft)
             regions = [Region(phrase=phrase, box=box) for phrase, box in zip(layout.phrases, layout.boxes, strict=True)]
             return scene.replace(regions=regions), layout.repairs
 
-        return self._ask(plan_messages(wanted), schema(editing=False), settle)
+        return self._ask(plan_messages(wanted), schema(editing=False), build)
 
     def edit(self, scene: Scene, change: str) -> Plan:
         """`scene` after a change given in words. Regions that it does not mention stay exactly as they are."""
@@ -82,13 +82,13 @@ class Planner:
         return " ".join(words[:40]).strip('"')
 
     def _ask(
-        self, messages: list[Message], form: dict[str, Any], settle: Callable[[Draft], tuple[Scene, list[str]]]
+        self, messages: list[Message], form: dict[str, Any], build: Callable[[Draft], tuple[Scene, list[str]]]
     ) -> Plan:
         replies, faults, request = [], list[str](), messages[-1]["content"]
         for _ in range(MOST_ASKS):
             replies.append(self.chat(messages, form))
             try:
-                scene, repairs = settle(read_reply(replies[-1]))
+                scene, repairs = build(read_reply(replies[-1]))
             except (Fault, InputError) as fault:
                 faults.append(str(fault))
                 correction = {"role": "user", "content": f"{fault} Answer again: {request}"}

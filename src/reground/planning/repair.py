@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from reground.spec.boxes import DIRECTIONS, Box, Relation, area, shared_area
 
-LEAST_SIDE = 0.03  # of a box that had none
-# A false relation is mended until it can be seen: by the first of these margins that there is room for.
+LEAST_SIDE = 0.03  # given to a box with no width or height
+# A false relation is corrected by a visible margin: the first of these that fits on the canvas.
 MARGINS = (0.1, 0.01)
 AREA_RATIOS = (1.3, 1.02)
 RESIZING_COST = 3  # against 1 for moving

@@ -91,7 +91,7 @@ class ServerChat:
         return self._redacted(choice.message.content or "", most=None)
 
     def _redacted(self, text: str, most: int | None = 300) -> str:
-        """Servers quote a wrong key back. One too short to be a secret could be part of any reply."""
+        """Hide the key, which servers echo when it is wrong. A very short key is left, as it could match any word."""
         text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text
         return " ".join(text.split())[:most] if most else text
 

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import product
 
+from reground.planning.english import stated_counts
 from reground.planning.repair import free_place, repair
 from reground.planning.replies import CANVAS, Draft, Fault
-from reground.planning.wording import stated_counts
 from reground.spec.boxes import Box, Relation, in_fractions
 from reground.spec.phrases import is_a, same_thing
 from reground.spec.values import quoted
