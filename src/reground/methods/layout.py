@@ -12,7 +12,7 @@ from torch import Tensor
 from reground.backbones.unet.attention import Grid
 from reground.spec import rasters
 from reground.spec.boxes import Box
-from reground.spec.phrases import Span, locate
+from reground.spec.mentions import Span, locate
 from reground.spec.scene import Scene
 
 CPU = torch.device("cpu")
@@ -71,7 +71,8 @@ def lay_out(scene: Scene, token_spans: Sequence[Span], device: torch.device) -> 
     mentions = locate(scene.prompt, [region.phrase for region in scene.regions])
     areas: dict[tuple[Span, ...], list[Area]] = {}
     for slot, (region, box) in enumerate(zip(scene.regions, scene.boxes, strict=True)):
-        areas.setdefault(tuple(mentions[region.phrase]), []).append(Area(box, slot, region.mask, device))
+        spans = tuple(mention.span for mention in mentions[region.phrase])
+        areas.setdefault(spans, []).append(Area(box, slot, region.mask, device))
 
     def group(spans: tuple[Span, ...]) -> Group:
         tokens = [at for at, (start, end) in enumerate(token_spans) if any(start < b and a < end for a, b in spans)]

@@ -34,7 +34,7 @@ def locate(prompt: str, phrases: Sequence[str]) -> dict[str, list[Span]]:
     A phrase that is not there whole is looked for by its last word, among the words that no other has taken.
     """
     words = list(re.finditer(r"\w+", prompt))
-    keys = {phrase: _words(phrase) for phrase in phrases}
+    keys = {phrase: words_of(phrase) for phrase in phrases}
     found: dict[tuple[str, ...], list[range]] = {}
     taken: set[int] = set()
 
@@ -75,7 +75,7 @@ def is_a(phrase: str, kind: str) -> bool:
 
 def same_thing(a: str, b: str) -> bool:
     """Whether two phrases differ only in case, article or number."""
-    first, second = _words(a), _words(b)
+    first, second = words_of(a), words_of(b)
     return len(first) == len(second) and all(map(_same, first, second)) and (bool(first) or a == b)
 
 
@@ -83,7 +83,7 @@ def spellings(phrases: Iterable[str]) -> list[list[str]]:
     """The phrases in groups that differ only in case, article or punctuation, each with its plainest first."""
     groups: dict[object, list[str]] = {}
     for phrase in sorted(set(phrases), key=lambda own: (len(own), own.swapcase())):
-        groups.setdefault(_words(phrase) or phrase, []).append(phrase)
+        groups.setdefault(words_of(phrase) or phrase, []).append(phrase)
     return sorted(groups.values())
 
 
@@ -119,7 +119,8 @@ def is_plural(phrase: str) -> bool:
     return word in _IRREGULAR.values() or word.endswith("s")
 
 
-def _words(phrase: str) -> tuple[str, ...]:
+def words_of(phrase: str) -> tuple[str, ...]:
+    """In lower case, and without a leading article."""
     words = [word.casefold() for word in re.findall(r"\w+", phrase)]
     return tuple(words[1:] if len(words) > 1 and words[0] in _LEADING else words)
 

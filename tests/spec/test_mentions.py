@@ -7,7 +7,7 @@ from strategies import boxes
 
 from reground import Region, Scene, Settings
 from reground.methods import Area
-from reground.spec.phrases import complete, locate
+from reground.spec.mentions import complete, locate, total
 
 
 @pytest.mark.parametrize(
@@ -31,11 +31,61 @@ from reground.spec.phrases import complete, locate
     ],
 )
 def test_phrases_are_found_as_people_write_them(prompt, marked):
-    for phrase, spans in locate(prompt, list(marked)).items():
+    for phrase, mentions in locate(prompt, list(marked)).items():
         text = prompt
-        for start, end in reversed(spans):
+        for start, end in reversed([mention.span for mention in mentions]):
             text = f"{text[:start]}[{text[start:end]}]{text[end:]}"
         assert text == marked[phrase]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "phrases", "noun_phrase", "count"),
+    [
+        ("an old grey cat", "cat", "old grey cat", 1),
+        ("An orange and white cat", "cat", "orange and white cat", 1),
+        ("an orange and ripe bananas", "banana|orange", "ripe bananas", None),
+        ("a dog and grey cats", "cat", "grey cats", None),
+        ("two red circles on sand", "red circle", "red circles", 2),
+        ("12 sleeping cats", "cat", "sleeping cats", 12),
+        ("two cats", "two cats", "cats", 2),
+        ("two big, fluffy cats", "cat", "fluffy cats", 2),
+        ("sunset, grey cat", "cat", "grey cat", 1),
+        ("a sofa with soft cushions", "cushion", "soft cushions", None),
+        ("a girl eating hot pizza", "pizza", "hot pizza", 1),
+        ("a dog sniffs wild flowers", "flower", "wild flowers", None),
+        ("two dogs chase stray cats", "cat", "stray cats", None),
+        ("a girl's straw hat", "hat", "straw hat", 1),
+        ("a red dog bowl", "bowl|dog", "bowl", 1),
+        ("two dog bowls", "dog", "dog", 1),
+        ("a red sports car", "car", "red sports car", 1),
+        ("a 3 year old boy", "boy", "year old boy", 1),
+        ("two three-legged cats", "cat", "three-legged cats", 2),
+        ("three men in hats", "man in hats", "men in hats", 3),
+        ("a man in boots", "man in boots", "man in boots", 1),
+        ("some cats", "cat", "cats", None),
+        ("a few cats", "cat", "cats", None),
+        ("a pair of cats", "cat", "cats", 2),
+        ("a flock of sheep", "sheep", "sheep", None),
+        ("a sheep", "sheep", "sheep", 1),
+        ("the bus", "bus", "bus", 1),
+    ],
+)
+def test_a_mention_has_its_modifiers_and_its_count(prompt, phrases, noun_phrase, count):
+    [mention], *_ = locate(prompt, phrases.split("|")).values()
+    assert (prompt[slice(*mention.noun_phrase)], mention.count) == (noun_phrase, count)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "count"),
+    [("a cat and two cats", 3), ("two cats. The cats sleep", 2), ("a cat and the black cat", 2), ("a cat, cats", None)],
+)
+def test_mentions_add_up_unless_they_refer_back(prompt, count):
+    assert total(locate(prompt, ["cat"])["cat"]) == count
+
+
+def test_a_match_by_the_last_word_says_so():
+    found = locate("two circles and a red square", ["red circle", "blue circle", "red square"])
+    assert [(mention.whole, mention.count) for [mention] in found.values()] == [(False, 2), (False, 2), (True, 1)]
 
 
 words = st.lists(st.sampled_from(["a", "the", "cat", "cats", "Red", "dog", ",", ".", "☕", "ß"]), max_size=5).map(
