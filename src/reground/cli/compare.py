@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reground.cli.console import check_count, progress_bar, warn
 from reground.cli.request import add_request_arguments, load_pipeline, read_request
-from reground.cli.variants import add_variant_arguments, labelled, read_variants
+from reground.cli.variants import add_variant_arguments, read_variants
 from reground.errors import InputError
 from reground.formats.png import check_png_path, write_png
 
@@ -31,18 +31,18 @@ def run(options: Namespace) -> int:
     scene, *others = request.scenes.values()
     if others:
         raise InputError(f"{options.scene} has {len(request.scenes)} scenes, and compare takes one.")
-    columns = read_variants(request.settings, options)
+    variants = read_variants(request.settings, options)
     check_png_path(options.output, overwrite=options.force)
 
-    from reground.evaluation.comparison import compare
+    from reground.evaluation.comparison import draw_columns, prepare_columns
 
     pipeline = load_pipeline(request.source, request.settings, options, request.has_regions)
-    variants = labelled(columns, pipeline, separator="\n")
-    with progress_bar(options.count * sum(settings.steps for settings in variants.values())) as bar:
-        comparison = compare(pipeline, scene, variants, count=options.count, progress=bar.update)
+    columns = prepare_columns(pipeline, scene, variants, count=options.count)
+    with progress_bar(sum(job.settings.steps for jobs in columns.values() for job in jobs)) as bar:
+        comparison = draw_columns(pipeline, columns, bar.update)
     write_png(comparison.sheet(), options.output, overwrite=options.force)
 
-    named = {", ".join(label.splitlines()): results for label, results in comparison.columns.items()}
+    named = comparison.columns
     warn(f"{label}: {warning}" for label, results in named.items() for result in results for warning in result.warnings)
     seeds = [result.seed for result in next(iter(named.values()))]
     if options.json:

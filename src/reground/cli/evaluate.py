@@ -10,9 +10,10 @@ from reground.cli.console import progress_bar, warn
 from reground.cli.dataset import add_runner_arguments, read_runner, report_unfinished
 from reground.cli.plan import add_llm_arguments, load_planner
 from reground.cli.request import add_model_arguments, add_settings_arguments, load_pipeline, read_settings, read_source
-from reground.cli.variants import add_variant_arguments, labelled, read_variants
+from reground.cli.variants import add_variant_arguments, read_variants
 from reground.errors import InputError
 from reground.evaluation.options import JUDGES, METRICS
+from reground.evaluation.variants import labelled
 from reground.formats.files import check_writable, write_json
 from reground.spec.values import quoted
 
@@ -103,7 +104,7 @@ def images(options: Namespace) -> None:
     pipeline = load_pipeline(read_source(options), settings, options)
     from reground.evaluation.images import evaluate_images
 
-    named = labelled(variants, pipeline)
+    named = labelled(pipeline, [case.scene for case in benchmark.cases], variants)
     with progress_bar(len(benchmark.cases) * len(named), "image") as bar:
         results = evaluate_images(
             pipeline,

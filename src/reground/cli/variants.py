@@ -4,13 +4,9 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING
 
 from reground.errors import InputError
-from reground.spec.settings import WIRING_TITLES, Settings
-
-if TYPE_CHECKING:
-    from reground.pipeline import Pipeline
+from reground.spec.settings import Settings
 
 MOST_VARIANTS = 32
 
@@ -49,13 +45,3 @@ def read_variants(shared: Settings, options: Namespace) -> list[Settings]:
             f"That makes {len(variants)} variants, and the limit is {MOST_VARIANTS}. Compare fewer settings."
         )
     return variants
-
-
-def labelled(variants: Sequence[Settings], pipeline: "Pipeline", separator: str = " ") -> dict[str, Settings]:
-    """Variants that would make the same images get the same label, and so appear once."""
-    by_label: dict[str, Settings] = {}
-    for settings in (variant.over(pipeline.model.defaults.settings) for variant in variants):
-        grounded = pipeline.model.grounded and any(settings.gates())
-        grounding = f"{WIRING_TITLES[settings.wiring]}, gamma {settings.gamma:g}" if grounded else "no grounding"
-        by_label.setdefault(separator.join([grounding, *(f"+ {method}" for method in settings.methods)]), settings)
-    return by_label

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reground.spec.settings import WIRING_TITLES
-
 TEXT_SCORES = ("clip_score", "prompt_score", "tifa")
 LAYOUT_SCORES = ("instance_success", "mask_iou", "f1", "accuracy")
 LEFT, RIGHT, TOP, BOTTOM = 60, 700, 20, 370
@@ -25,20 +23,10 @@ def trade_off_chart(variants: Sequence[Mapping[str, Any]]) -> dict[str, Any] | N
         _Axis([end for score in text for end in score["interval"]], BOTTOM, TOP),
     )
     lines: dict[str, list[dict[str, Any]]] = {}
-    for row, across, up in sorted(
-        zip(variants, layout, text, strict=True), key=lambda own: own[0]["settings"]["gamma"]
-    ):
-        settings = row["settings"]
-        wiring = WIRING_TITLES[settings["wiring"]]
-        point = {
-            "x": x(across["value"]),
-            "y": y(up["value"]),
-            "range": list(map(y, up["interval"])),
-            "gamma": settings["gamma"],
-        }
-        lines.setdefault(
-            " + ".join([wiring if settings["gamma"] else "no grounding", *settings["methods"]]), []
-        ).append(point)
+    for row, across, up in sorted(zip(variants, layout, text, strict=True), key=lambda at: at[0]["settings"]["gamma"]):
+        gamma = row["settings"]["gamma"]
+        point = {"x": x(across["value"]), "y": y(up["value"]), "range": list(map(y, up["interval"])), "gamma": gamma}
+        lines.setdefault(row["label"].replace(f", gamma {gamma:g}", ""), []).append(point)
     return {
         "lines": [
             {"label": label, "points": own, "colour": COLOURS[at % len(COLOURS)]}

@@ -61,8 +61,8 @@ def draw_attention(image: Image.Image, scene: Scene, maps: Mapping[str, NDArray[
 def contact_sheet(
     rows: Sequence[Sequence[Image.Image]], columns: Sequence[str], row_labels: Sequence[str] = (), title: str = ""
 ) -> Image.Image:
-    """Images of one size in a grid, under a title and a label for each column."""
-    width, height = rows[0][0].size
+    """Images in a grid, under a title and a label for each column."""
+    width, height = (max(image.size[axis] for row in rows for image in row) for axis in (0, 1))
     font, line = ImageFont.load_default(TEXT_SIZE), TEXT_SIZE + 4
     left = GAP + max((round(font.getlength(label)) + GAP for label in row_labels), default=0)
     total_width = left + len(columns) * (width + GAP)
