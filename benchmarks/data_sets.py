@@ -20,7 +20,7 @@ from pycocotools.coco import COCO
 
 from reground import Pipeline, Settings, read_scenes
 from reground.cli import main
-from reground.datasets.making import Dataset
+from reground.datasets.dataset import Dataset
 from reground.runs.folder import claim_folder
 from reground.shapes.world import SHAPES
 from reground.spec.boxes import in_fractions
@@ -66,10 +66,12 @@ def labels(folder: Path) -> None:
     loaded = supervision.DetectionDataset.from_coco(str(made / "images"), str(made / "annotations.json"))
     right = 0
     for image in coco.imgs.values():
-        own = coco.imgToAnns[image["id"]]
-        boxes = [in_fractions((x, y, x + w, y + h), (128, 128)) for x, y, w, h in (label["bbox"] for label in own)]
+        labels = coco.imgToAnns[image["id"]]
+        boxes = [in_fractions((x, y, x + w, y + h), (128, 128)) for x, y, w, h in (label["bbox"] for label in labels)]
         seen = shapes_in(judge, Image.open(made / "images" / image["file_name"]), boxes)
-        right += sum(shape == coco.cats[label["category_id"]]["name"] for shape, label in zip(seen, own, strict=True))
+        right += sum(
+            shape == coco.cats[label["category_id"]]["name"] for shape, label in zip(seen, labels, strict=True)
+        )
     print(f"{len(loaded)} images of {summary['scenes']} scenes, in {summary['attempts']} attempts and {seconds:.0f} s")
     print(f"The judge agrees with {right} of {len(coco.anns)} labels: {right / len(coco.anns):.2%}")
 
@@ -82,7 +84,7 @@ def throughput(folder: Path) -> None:
         deque(Pipeline.from_pretrained("shapes").stream(read_scenes(path), seed=0), maxlen=0)
         seconds[0].append(time.perf_counter() - started)
         seconds[1].append(reground("dataset", path, "-o", folder / f"turn-{turn}", "--model", "shapes", "--no-verify"))
-    stream, dataset = (statistics.median(own[1:]) for own in seconds)
+    stream, dataset = (statistics.median(turns[1:]) for turns in seconds)
     print(f"256 scenes: stream {stream:.1f} s, data set {dataset:.1f} s, or {stream / dataset:.0%} of its rate")
 
 

@@ -54,11 +54,13 @@ def whole(scenes):
 
 def assert_same_set(folder, whole):
     for name in ("annotations.json", "rejected.jsonl", "summary.json"):
-        ours, theirs = (without_scores(own / name) for own in (Path(folder), whole))
+        ours, theirs = (without_scores(each / name) for each in (Path(folder), whole))
         assert ours == theirs
     assert image_names(folder) == (names := image_names(whole))
     # Another number of threads rounds differently.
-    assert max(levels_apart(*(Image.open(Path(own, "images", name)) for own in (folder, whole))) for name in names) <= 1
+    assert (
+        max(levels_apart(*(Image.open(Path(each, "images", name)) for each in (folder, whole))) for name in names) <= 1
+    )
 
 
 def image_names(folder):
@@ -85,19 +87,21 @@ def test_the_labels_are_what_is_in_the_images_and_other_tools_read_them(whole):
     coco, summary = COCO(whole / "annotations.json"), json.loads((whole / "summary.json").read_text())
     rejected = (whole / "rejected.jsonl").read_text().splitlines()
     assert summary["images"] == len(coco.imgs) == len(image_names(whole)) == COUNT - len(rejected) > COUNT / 2
-    assert sum(own["labelled"] for own in summary["classes"].values()) == len(coco.anns)
+    assert sum(count["labelled"] for count in summary["classes"].values()) == len(coco.anns)
     for image in coco.imgs.values():
         path = whole / "images" / image["file_name"]
-        seen = {own.box: own.label.split()[1] for own in detect(Image.open(path)) if "blob" not in own.label}
+        seen = {found.box: found.label.split()[1] for found in detect(Image.open(path)) if "blob" not in found.label}
         labelled = {
-            in_fractions((x, y, x + width, y + height), (128, 128)): coco.cats[own["category_id"]]["name"]
-            for own in coco.imgToAnns[image["id"]]
-            for x, y, width, height in [own["bbox"]]
+            in_fractions((x, y, x + width, y + height), (128, 128)): coco.cats[label["category_id"]]["name"]
+            for label in coco.imgToAnns[image["id"]]
+            for x, y, width, height in [label["bbox"]]
         }
         assert labelled == seen
         assert read_record(path).settings.seed == image["seed"] == image["scene"]
     from_coco = supervision.DetectionDataset.from_coco(str(whole / "images"), str(whole / "annotations.json"))
-    from_yolo = supervision.DetectionDataset.from_yolo(*(str(whole / own) for own in ("images", "labels", "data.yaml")))
+    from_yolo = supervision.DetectionDataset.from_yolo(
+        *(str(whole / name) for name in ("images", "labels", "data.yaml"))
+    )
     assert from_coco.classes == from_yolo.classes == sorted(SHAPES)
     for path, detections in from_coco.annotations.items():
         assert detections.xyxy == pytest.approx(from_yolo.annotations[path].xyxy, abs=0.01)
@@ -144,7 +148,8 @@ def test_a_run_killed_three_times_makes_the_same_set(scenes, whole, reground):
     for stop, count in [(signal.SIGKILL, 2), (signal.SIGINT, 34), (signal.SIGKILL, 60)]:
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
             wait_until(
-                lambda count=count: any(int(own.stem) >= count for own in Path().glob("dataset/images/*.png")), process
+                lambda count=count: any(int(path.stem) >= count for path in Path().glob("dataset/images/*.png")),
+                process,
             )
             process.send_signal(stop)
         assert done("dataset") < COUNT
@@ -274,7 +279,7 @@ def cluster(tmp_path):
                 assert any("Ray runtime started" in line for line in nodes[-1].stdout)
             yield f"127.0.0.2:{port}", environment, nodes
         finally:
-            for process in [own for node in nodes for own in (node, *node.children(recursive=True))]:
+            for process in [child for node in nodes for child in (node, *node.children(recursive=True))]:
                 process.kill()
 
 
@@ -282,7 +287,10 @@ def test_a_ray_cluster_that_loses_a_worker_makes_the_same_set(scenes, whole, clu
     address, environment, nodes = cluster
 
     def actors():
-        return [[own for own in node.children(recursive=True) if "_Actor" in " ".join(own.cmdline())] for node in nodes]
+        return [
+            [child for child in node.children(recursive=True) if "_Actor" in " ".join(child.cmdline())]
+            for node in nodes
+        ]
 
     with subprocess.Popen(
         [sys.executable, "-m", "reground", "dataset", scenes, "--ray", address, *QUICK], env=environment

@@ -1,4 +1,4 @@
-"""Annotations to scenes, and scenes by chance."""
+"""Annotations to scenes, and random scenes."""
 
 import json
 import tempfile

@@ -66,7 +66,7 @@ def read_images(options: Namespace) -> list["Annotated"]:
     if repeats := len(images) - len({image.name for image in images}):
         warn([f"{repeats} images have the name of another. If they are annotated twice, give one file or folder."])
     groups = spellings(label for image in images for label, _ in image.objects)
-    warn(f"The classes {quoted(own)} look like one. Join them with --rename." for own in groups if len(own) > 1)
+    warn(f"The classes {quoted(group)} look like one. Join them with --rename." for group in groups if len(group) > 1)
     if options.captions and (bare := sum(not image.caption for image in images)):
         warn([f"{bare} of {len(images)} images have no caption, and get the template."])
     return images

@@ -45,7 +45,7 @@ def report_unfinished(options: Namespace) -> None:
 
 
 def run(options: Namespace) -> int:
-    from reground.datasets.making import Dataset
+    from reground.datasets.dataset import Dataset
 
     settings, runner = read_settings(options), read_runner(options)
     dataset = Dataset.open(
@@ -66,9 +66,9 @@ def run(options: Namespace) -> int:
 def _described(summary: dict[str, Any], folder: Path) -> str:
     width = max(map(len, summary["classes"]), default=0)
     lines = [
-        f"{name:{width}}  {own['labelled']} of {own['requested']} boxes ({own['labelled'] / own['requested']:.0%})"
-        for name, own in summary["classes"].items()
-        if own["requested"]
+        f"{name:{width}}  {count['labelled']} of {count['requested']} boxes ({count['labelled'] / count['requested']:.0%})"
+        for name, count in summary["classes"].items()
+        if count["requested"]
     ]
     lines += [f"left out, {reason}: {count}" for reason, count in summary["rejected"].items()]
     kind = "verified" if summary["verified"] else "unverified"

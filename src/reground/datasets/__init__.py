@@ -1,1 +1,1 @@
-"""Detection data sets: scenes from annotations or from chance, and verified images from scenes."""
+"""Detection data sets: scenes from annotations or at random, and verified images from scenes."""

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import yaml
 from PIL import Image, ImageOps
 
-from reground.datasets.plan import DatasetPlan
+from reground.datasets.spec import DatasetSpec
 from reground.formats.drawing import LEGIBLE_SIDE, contact_sheet, draw_regions
 from reground.formats.files import atomic_write, read_json, write_json
 from reground.formats.png import write_png
@@ -21,7 +21,7 @@ from reground.spec.scene import Region, Scene
 SHEET_ROWS, SHEET_COLUMNS = 4, 6
 
 
-def export(folder: Path, chunks: list[Chunk], plan: DatasetPlan, yolo: bool) -> dict[str, Any]:
+def export(folder: Path, chunks: list[Chunk], plan: DatasetSpec, yolo: bool) -> dict[str, Any]:
     """The summary is written last. While it is there, files that the user may have edited are left alone."""
     fresh, classes = not (folder / "summary.json").exists(), plan.settings.classes
     if fresh:
@@ -70,7 +70,7 @@ def _write_coco(folder: Path, chunks: list[Chunk], classes: Sequence[str], verif
     with atomic_write(folder / "annotations.json", overwrite=True) as file:
         file.write(json.dumps(head).encode()[:-1])
         _write_list(file, "images", images())
-        _write_list(file, "annotations", ({"id": number} | own for number, own in enumerate(annotations(), 1)))
+        _write_list(file, "annotations", ({"id": number} | label for number, label in enumerate(annotations(), 1)))
         file.write(b"}\n")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
-from reground.datasets.plan import DatasetPlan
+from reground.datasets.spec import DatasetSpec
 from reground.engine.job import Job
 from reground.errors import InputError, blaming
 from reground.pipeline import Pipeline
@@ -16,10 +16,10 @@ from reground.spec.values import quoted
 MOST_WARNINGS = 10
 
 
-class Labeller(Worker[DatasetPlan]):
+class Labeller(Worker[DatasetSpec]):
     threads = 8  # the model waits while PNG files are compressed and synced
 
-    def __init__(self, pipeline: Pipeline, plan: DatasetPlan, batch_size: int | None = None) -> None:
+    def __init__(self, pipeline: Pipeline, plan: DatasetSpec, batch_size: int | None = None) -> None:
         super().__init__(pipeline, plan, batch_size)
         self._class_of = cache(self._find_class)
 

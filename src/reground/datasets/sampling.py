@@ -1,4 +1,4 @@
-"""Scenes by chance: new layouts, or jittered copies of existing ones. A class's weight makes it commoner."""
+"""Random scenes: new layouts, or jittered copies of existing ones. A class's weight makes it commoner."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ def new_layouts(
     overlap: float,
     templates: Templates,
 ) -> Iterator[Scene]:
-    """Without end. A size is the square root of a box's area. No box has over `overlap` of its area in another."""
+    """An endless stream. A size is the square root of a box's area. No box has over `overlap` of its area in another."""
     while True:
         phrases = rng.choices(list(weights), list(weights.values()), k=rng.randint(*counts))
         boxes = _boxes(rng, len(phrases), sizes, overlap)
@@ -51,11 +51,11 @@ def _boxes(rng: Random, count: int, sizes: tuple[float, float], overlap: float) 
 def jittered_layouts(
     rng: Random, scenes: Sequence[Scene], weights: Mapping[str, float], jitter: float
 ) -> Iterator[Scene]:
-    """Without end. A scene has the highest weight of its classes, which is 1 for a class that is not given."""
+    """An endless stream. A scene has the highest weight of its classes, which is 1 for a class that is not given."""
     present = {region.phrase for scene in scenes for region in scene.regions}
     if unknown := [name for name in weights if name not in present]:
         raise InputError(f"No scene has the class {quoted(unknown[0])}. The classes are: {quoted(sorted(present))}")
-    chances = list(accumulate(max((weights.get(r.phrase, 1) for r in own.regions), default=1) for own in scenes))
+    chances = list(accumulate(max((weights.get(r.phrase, 1) for r in scene.regions), default=1) for scene in scenes))
     while True:
         [scene] = rng.choices(scenes, cum_weights=chances)
         regions = [

@@ -55,7 +55,9 @@ def _add_captions(images: dict[Any, Annotated], path: Path) -> None:
     with structured(path, "a COCO captions file"):
         # Two files may number their images differently, so names come before ids.
         by_name = {image.name: image for image in images.values()}
-        listed = {own["id"]: by_name.get(own["file_name"]) for own in content.get("images", ()) if "file_name" in own}
+        listed = {
+            item["id"]: by_name.get(item["file_name"]) for item in content.get("images", ()) if "file_name" in item
+        }
         for caption in sorted(content["annotations"], key=lambda caption: caption["id"], reverse=True):
             if image := listed.get(caption["image_id"], images.get(caption["image_id"])):
                 image.caption = caption["caption"]

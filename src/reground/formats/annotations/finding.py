@@ -22,11 +22,11 @@ def read_annotations(path: Path, format: str | None = None, captions: Path | Non
     files = visible_files(path) if path.is_dir() else [path]
     by_format: dict[str, list[Path]] = {}
     for file in files:
-        if own := _format_of(file):
-            by_format.setdefault(own, []).append(file)
+        if kind := _format_of(file):
+            by_format.setdefault(kind, []).append(file)
     if "yolo" in by_format and len(by_format) > 1 and not format and not any(map(yolo.lists_names, files)):
         del by_format["yolo"]  # lists of image sets, or notes
-    found = [own for own in by_format if format in (None, own)]
+    found = [kind for kind in by_format if format in (None, kind)]
     if not found:
         raise InputError(f"{path} has no {format or 'COCO, YOLO, VOC or LabelMe'} annotations. Check the path.")
     if len(found) > 1:
@@ -38,14 +38,16 @@ def read_annotations(path: Path, format: str | None = None, captions: Path | Non
             return [image for file in chosen for image in read_coco(file, captions).values()]
         case "yolo", chosen:
             return _read_yolo(path, chosen, files)
-        case own, chosen:
-            return [(read_voc if own == "voc" else read_labelme)(file) for file in chosen]
+        case kind, chosen:
+            return [(read_voc if kind == "voc" else read_labelme)(file) for file in chosen]
 
 
 def visible_files(folder: Path) -> list[Path]:
     """Without what macOS, Jupyter and git leave behind."""
     parts = {file: file.relative_to(folder).parts for file in folder.rglob("*") if file.is_file()}
-    return sorted(file for file, own in parts.items() if not any(part.startswith((".", "__MACOSX")) for part in own))
+    return sorted(
+        file for file, names in parts.items() if not any(part.startswith((".", "__MACOSX")) for part in names)
+    )
 
 
 def _format_of(file: Path) -> str | None:
@@ -73,7 +75,7 @@ def _read_yolo(path: Path, labels: Sequence[Path], files: Sequence[Path]) -> lis
         raise InputError(f"{' and '.join(map(str, lists))} list different classes. Keep one.")
     pictures: dict[Path, Path] = {}
     for folder in {folder for file in labels for folder in (file.parent, _images_for(file.parent))}:
-        pictures |= {own.with_suffix(""): own for own in folder.glob("*") if own.suffix.lower() in rasters.SUFFIXES}
+        pictures |= {file.with_suffix(""): file for file in folder.glob("*") if file.suffix.lower() in rasters.SUFFIXES}
     images = []
     for file in labels:
         picture = pictures.get(file.with_suffix("")) or pictures.get(_images_for(file.parent) / file.stem)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from reground.datasets.export import export
-from reground.datasets.plan import DatasetPlan
+from reground.datasets.spec import DatasetSpec
 from reground.errors import InputError
 from reground.formats.files import check_writable
 from reground.formats.scene_lines import SceneLines
@@ -29,7 +29,7 @@ class Dataset:
     """Opening one reads the scenes and checks the folder. Only `generate` needs a model."""
 
     folder: Path
-    plan: DatasetPlan
+    plan: DatasetSpec
     run: dict[str, Any]  # what makes this data set the same as one that was begun before
     source: ModelSource
 
@@ -38,7 +38,7 @@ class Dataset:
         folder, source = folder.absolute(), source.canonical()
         check_writable(folder / "run.json", overwrite=True)
         lines = SceneLines.index(scenes.absolute(), CHUNK_SCENES)
-        plan = DatasetPlan(lines, _for_datasets(settings, lines))
+        plan = DatasetSpec(lines, _for_datasets(settings, lines))
         run = {
             "scenes": lines.digest,
             "settings": plan.settings.given_json(),

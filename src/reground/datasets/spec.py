@@ -1,4 +1,4 @@
-"""What a data set is to be."""
+"""The scenes and settings of a data set: all that a worker needs."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,6 @@ from reground.spec.settings import Settings
 
 
 @dataclass(frozen=True)
-class DatasetPlan:
+class DatasetSpec:
     lines: SceneLines
     settings: Settings  # its `classes` are the categories, in order
