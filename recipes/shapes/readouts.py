@@ -16,6 +16,7 @@ from reground.backbones.unet.network import UNet
 from reground.shapes.world import COLOURS, MOST_FIGURES, SHAPES, Picture
 
 NOTHING = len(SHAPES)
+FIGURE_CHANNELS = (len(SHAPES) + 1, len(COLOURS) + 1, 4)
 
 
 class Readouts(nn.Module):
@@ -23,7 +24,7 @@ class Readouts(nn.Module):
         super().__init__()
         self.unet, self.features = unet, {}
         self.positions = nn.ModuleList(nn.Linear(64, 2) for _ in unet.layers)
-        self.figures = nn.ModuleList(nn.Linear(64, len(SHAPES) + 1 + len(COLOURS) + 1 + 4) for _ in unet.layers)
+        self.figures = nn.ModuleList(nn.Linear(64, sum(FIGURE_CHANNELS)) for _ in unet.layers)
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -39,28 +40,30 @@ class Readouts(nn.Module):
 
     def errors(self, pictures: list[Picture], latent: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """For the last pass: the error in the cells' positions, and each picture's error in their figures."""
-        boxes, shapes, colours = _labels(pictures)
         positions, figures = [], []
         for layer, read_position, read_figure in zip(self.unet.layers, self.positions, self.figures, strict=True):
-            centres = torch.cartesian_prod(*((torch.arange(n) + 0.5) / n for n in layer.grid(latent))).flip(1)
-            positions.append((read_position(self.features[layer, "norm1"]) - (2 * centres - 1)).square().mean())
-
-            margins = torch.cat(
-                [centres[:, None] - boxes[:, None, :, :2], boxes[:, None, :, 2:] - centres[:, None]], -1
-            )
-            inside = (margins > 0).all(-1)
-            topmost = (inside * torch.arange(1, MOST_FIGURES + 1)).argmax(-1)
-            margins, inside = margins.take_along_dim(topmost[..., None, None], 2)[:, :, 0], inside.any(-1)
-            shape, colour, margin = read_figure(self.features[layer, "norm3"]).split(
-                [NOTHING + 1, len(COLOURS) + 1, 4], -1
-            )
-            error = F.cross_entropy(colour.mT, colours.gather(1, topmost), reduction="none")
-            error = inside * (error + (margin - 6 * margins).square().sum(-1))
-            error = error + F.cross_entropy(
-                shape.mT, shapes.gather(1, topmost).where(inside, NOTHING), reduction="none"
-            )
-            figures.append(error.mean(1))
+            grid = layer.grid(latent)
+            positions.append((read_position(self.features[layer, "norm1"]) - (2 * _centres(grid) - 1)).square().mean())
+            figures.append(figure_errors(read_figure(self.features[layer, "norm3"]), pictures, grid))
         return torch.stack(positions).mean(), torch.stack(figures).mean(0)
+
+
+def figure_errors(readings: Tensor, pictures: list[Picture], grid: tuple[int, int]) -> Tensor:
+    """Each picture's error in `readings` (pictures, cells, channels) of its cells' shape, colour and box margins."""
+    (boxes, shapes, colours), centres = _labels(pictures), _centres(grid)
+    margins = torch.cat([centres[:, None] - boxes[:, None, :, :2], boxes[:, None, :, 2:] - centres[:, None]], -1)
+    inside = (margins > 0).all(-1)
+    topmost = (inside * torch.arange(1, MOST_FIGURES + 1)).argmax(-1)
+    margins, inside = margins.take_along_dim(topmost[..., None, None], 2)[:, :, 0], inside.any(-1)
+    shape, colour, margin = readings.split(FIGURE_CHANNELS, -1)
+    error = F.cross_entropy(colour.mT, colours.gather(1, topmost), reduction="none")
+    error = inside * (error + (margin - 6 * margins).square().sum(-1))
+    error = error + F.cross_entropy(shape.mT, shapes.gather(1, topmost).where(inside, NOTHING), reduction="none")
+    return error.mean(1)
+
+
+def _centres(grid: tuple[int, int]) -> Tensor:
+    return torch.cartesian_prod(*((torch.arange(n) + 0.5) / n for n in grid)).flip(1)
 
 
 def _labels(pictures: list[Picture]) -> tuple[Tensor, Tensor, Tensor]:

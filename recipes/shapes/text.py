@@ -53,16 +53,21 @@ def train_text_encoder(work: Path, steps: int) -> TextEncoder:
     text = TextEncoder(tokenizer, encoder, VOCABULARY)
 
     def losses_at(step: int) -> dict[str, Tensor]:
-        rng = Random(f"text {step}")
-        pictures = [training_picture(rng) for _ in range(16)]
-        figures = [picture.figures[0] for picture in pictures[:8]]
-        texts = [caption(rng, picture) for picture in pictures] + [rng.choice([f.phrase, f.shape]) for f in figures]
-        targets = torch.tensor([_meanings(prompt) for prompt in texts])
+        texts, targets = texts_with_meanings(step)
         return {"meaning": F.mse_loss(head(text.prompts(texts)), targets) * len(MEANINGS)}
 
     fit(nn.ModuleList([encoder, head]), losses_at, steps=steps, learning_rate=2e-3, checkpoint=work / "text.pt")
     encoder.requires_grad_(False).eval()
     return text
+
+
+def texts_with_meanings(step: int) -> tuple[list[str], Tensor]:
+    """Captions and phrases, and what each of their tokens should carry, from the start token on."""
+    rng = Random(f"text {step}")
+    pictures = [training_picture(rng) for _ in range(16)]
+    figures = [picture.figures[0] for picture in pictures[:8]]
+    texts = [caption(rng, picture) for picture in pictures] + [rng.choice([f.phrase, f.shape]) for f in figures]
+    return texts, torch.tensor([_meanings(prompt) for prompt in texts])
 
 
 def _meanings(prompt: str) -> list[list[float]]:
