@@ -23,7 +23,7 @@ from placement import pictures
 
 from reground import Pipeline, Region, Scene, Settings
 from reground.backbones.unet.attention import Probe, Tap
-from reground.engine.denoiser import Denoiser
+from reground.backbones.unet.denoiser import UNetDenoiser
 from reground.engine.guidance import Guidance
 from reground.engine.loop import sample
 from reground.methods import Step
@@ -168,22 +168,25 @@ def command(options: Options) -> None:
     check_same(*made, choose_dtype(None, torch.device("cpu")))
 
 
-class PlainDenoiser(Denoiser):
+class PlainDenoiser(UNetDenoiser):
     """Guidance as the papers' code does it: the whole U-Net runs, and every attention map is built."""
 
     def _run(self, latents: torch.Tensor, step: Step, rows: list[int], probe: Probe, deep: None = None) -> torch.Tensor:
         probe.taps = {
-            Tap(layer.name, kind) for layer in self.model.unet.layers for kind in ("self", "grounding", "cross")
+            Tap(layer.name, kind) for layer in self._model.unet.layers for kind in ("self", "grounding", "cross")
         }
         probe.stop_early = False
         return super()._run(latents, step, rows, probe)
 
 
 @torch.no_grad()
-def update(pipeline: Pipeline, options: Options, kind: type[Denoiser]) -> torch.Tensor:
+def update(pipeline: Pipeline, options: Options, kind: type[UNetDenoiser]) -> torch.Tensor:
     job = pipeline.prepare(scene(options), plain_settings(options, methods=["refocus:iterations=1"]))
     noise = torch.randn(1, 4, job.size[1] // 8, job.size[0] // 8, generator=torch.Generator().manual_seed(0))
-    return Guidance(job.methods[0], kind(pipeline.model, [job]))(noise.to(options.device), Step(0, 50, 981.0, gate=1))
+    denoiser = kind(pipeline.model, [job.conditioning], job.settings)
+    return Guidance(job.methods[0], pipeline.model, denoiser, [job])(
+        noise.to(options.device), Step(0, 50, 981.0, gate=1)
+    )
 
 
 def refocus(options: Options) -> None:
@@ -192,7 +195,7 @@ def refocus(options: Options) -> None:
         "A refocusing update, against a plain version",
         options,
         lambda: update(pipeline, options, PlainDenoiser),
-        lambda: update(pipeline, options, Denoiser),
+        lambda: update(pipeline, options, UNetDenoiser),
     )
 
 
@@ -242,7 +245,7 @@ def peak_bytes(options: Options, work: str) -> int:
             methods = ["refocus:iterations=2"] if work == "guided image" else []
             load_ours(options)(scene(options), plain_settings(options, methods=methods))
         else:
-            update(load_ours(options), options, PlainDenoiser if work == "plain update" else Denoiser)
+            update(load_ours(options), options, PlainDenoiser if work == "plain update" else UNetDenoiser)
     return meter.peak_bytes
 
 

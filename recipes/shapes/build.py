@@ -14,7 +14,7 @@ from latents import SIZES, encode_training_set
 from text import train_text_encoder
 
 from reground.backbones.unet.autoencoder import Autoencoder
-from reground.backbones.unet.backbone import Model
+from reground.backbones.unet.backbone import UNetBackbone
 from reground.backbones.unet.network import UNet
 from reground.shapes.world import VOCABULARY
 from reground.spec.source import ModelSource
@@ -30,11 +30,11 @@ def build(work: Path, output: Path, share: float) -> None:
     text = train_text_encoder(work, steps["text"])
     training_set = encode_training_set(work, vae, round(PICTURES * share))
     unet = train_base(work, text, training_set, steps["base"])
-    base = Model(ModelSource(), text, UNet(unet), Autoencoder(vae), SCHEDULE)
+    base = UNetBackbone(ModelSource(), text, UNet(unet), Autoencoder(vae), SCHEDULE)
     export(ground(work, base, training_set, [steps["grounding"], steps["refining"]]), output)
 
 
-def export(model: Model, folder: Path) -> None:
+def export(model: UNetBackbone, folder: Path) -> None:
     # The posterior's variance was never trained. Make it nil, so that other programs may sample from it.
     model.vae.module.quant_conv.weight[4:] = 0
     model.vae.module.quant_conv.bias[4:] = -30

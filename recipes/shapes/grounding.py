@@ -10,12 +10,12 @@ from latents import TrainingSet
 from torch import Tensor, manual_seed
 
 from reground import Region, Scene
-from reground.backbones.unet.backbone import Model
+from reground.backbones.unet.backbone import UNetBackbone
 from reground.shapes.world import Picture
 from reground.training.grounding import add_grounding, train_grounding
 
 
-def ground(work: Path, base: Model, training_set: TrainingSet, rounds: list[int]) -> Model:
+def ground(work: Path, base: UNetBackbone, training_set: TrainingSet, rounds: list[int]) -> UNetBackbone:
     """Train in GLIGEN's own, sequential wiring. As with the published weights, parallel wiring is never trained."""
 
     def batch_at(step: int) -> tuple[Tensor, list[Scene]]:

@@ -50,7 +50,7 @@ def train_text_encoder(work: Path, steps: int) -> TextEncoder:
         pad_token_id=1,
     )
     encoder, head = CLIPTextModel(config), nn.Linear(WIDTH, len(MEANINGS))
-    text = TextEncoder(tokenizer, encoder, VOCABULARY)
+    text = TextEncoder(tokenizer, encoder)
 
     def losses_at(step: int) -> dict[str, Tensor]:
         texts, targets = texts_with_meanings(step)

@@ -8,13 +8,13 @@ from typing import Any, Self, cast
 
 import torch
 
-from reground.backbones.unet.backbone import Model
-from reground.backbones.unet.loading import load_model
+from reground.backbones.loading import load_model
+from reground.backbones.protocol import Backbone
 from reground.engine.batching import batches
 from reground.engine.job import Job
 from reground.engine.loop import Watcher
 from reground.engine.preparation import prepare
-from reground.engine.rendering import Progress, Renderer
+from reground.engine.rendering import Attempt, Renderer, StepCallback
 from reground.errors import InputError, blaming
 from reground.result import Result
 from reground.spec.scene import Scene
@@ -31,7 +31,7 @@ Name = str | os.PathLike[str]
 class Pipeline:
     """A loaded model. Calls leave nothing behind in it."""
 
-    model: Model
+    model: Backbone
 
     @classmethod
     def from_pretrained(
@@ -99,7 +99,7 @@ class Pipeline:
             raise refusals[0]
 
     def prepare(self, scene: Scene, settings: Settings, index: int = 0) -> Job:
-        """Check scene number `index` of a run against the model and settle every setting, without sampling."""
+        """Check scene number `index` of a run against the model and fill in every setting, without sampling."""
         return prepare(self.model, scene, settings, index)
 
     def run(
@@ -108,7 +108,7 @@ class Pipeline:
         *,
         batch_size: int | None = None,
         attention: bool = False,
-        progress: Progress | None = None,
+        progress: StepCallback | None = None,
         watcher: Watcher | None = None,
     ) -> Iterator[Result]:
         """A result for each prepared job, in order. `watcher` sees every step, and may raise to stop the run."""
@@ -117,7 +117,15 @@ class Pipeline:
         for batch in batches(self.model, jobs, batch_size):
             self.check_classes(batch[0].settings)
             detector = self.detector if batch[0].settings.verify else None
-            yield from Renderer(self.model, detector, attention, watcher).best_attempts(batch, progress)
+            attempts = Renderer(self.model, detector, attention, watcher).best_attempts(batch, progress)
+            yield from (self._result(job, attempt, attention) for job, attempt in zip(batch, attempts, strict=True))
+
+    def _result(self, job: Job, attempt: Attempt, attention: bool) -> Result:
+        lacking = dict.fromkeys(region.phrase for region in job.scene.regions if region.phrase not in attempt.attention)
+        warnings = job.warnings + attention * tuple(f"The prompt lacks {quoted(p)}, so it has no map." for p in lacking)
+        warnings += attempt.flagged * ("The model's safety checker flagged this image.",)
+        outcome = attempt.flagged, attempt.verification, attempt.attention
+        return Result(attempt.image, job.scene, job.settings, job.seed, self.model.source, warnings, *outcome)
 
     def check_classes(self, settings: Settings) -> None:
         for name in settings.classes if settings.verify else ():

@@ -22,7 +22,7 @@ from pycocotools.coco import COCO
 from support import DATA, levels_apart
 
 from reground import Pipeline, Result
-from reground.backbones.unet.backbone import Model
+from reground.backbones.unet.backbone import UNetBackbone
 from reground.cli import main
 from reground.formats.png import read_record
 from reground.runs.folder import Shard, working
@@ -127,8 +127,8 @@ def test_what_joins_the_set_and_why_the_rest_does_not(reground, monkeypatch, fig
     monkeypatch.setattr(
         "reground.backbones.unet.autoencoder.Autoencoder.decode", lambda *_: [render(Picture(figures, "snow"))]
     )
-    monkeypatch.setattr(Model, "safety_check", property(lambda _: lambda images: [flagged], lambda *_: None))
-    monkeypatch.setattr(Model, "__setattr__", object.__setattr__)
+    monkeypatch.setattr(UNetBackbone, "safety_check", property(lambda _: lambda images: [flagged], lambda *_: None))
+    monkeypatch.setattr(UNetBackbone, "__setattr__", object.__setattr__)
     Path("a.jsonl").write_text(json.dumps({"prompt": "a ring", "regions": [{"phrase": "red ring", "box": BOX}]}))
     status, output, _ = reground("dataset", "a.jsonl", "--classes", "ring", "cross", *QUICK, "--steps", 1)
     coco = json.loads(Path("dataset/annotations.json").read_text())
@@ -205,7 +205,7 @@ def test_a_finished_folder_needs_no_model_and_keeps_edited_labels(scenes, whole,
     shutil.copytree(whole, "dataset")
     Path("dataset/annotations.json").write_text("edited")
     Path("windows.jsonl").write_bytes(b"\xef\xbb\xbf" + scenes.read_bytes().replace(b"\n", b"\r\n\r\n"))
-    monkeypatch.setattr("reground.backbones.unet.loading.load_model", None)
+    monkeypatch.setattr("reground.backbones.loading.load_model", None)
     assert reground("dataset", "windows.jsonl", *QUICK)[0] == 0
     assert Path("dataset/annotations.json").read_text() == "edited"
 

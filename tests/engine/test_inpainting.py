@@ -10,12 +10,11 @@ from PIL import Image, ImageCms, ImageDraw, ImageOps
 from support import KITE, PETS, gap, latents, load
 
 from reground import InputError, Region, Scene, Settings, read_scenes
-from reground.engine.denoiser import Denoiser
-from reground.engine.inpainting import keeping_source
+from reground.engine.inpainting import FEATHER, with_source
 from reground.methods import Step
 from reground.shapes.world import Figure, Picture, render
 from reground.spec import rasters
-from reground.spec.painting import FEATHER, painted_pixels
+from reground.spec.painting import painted_pixels
 
 
 def photo(size=(300, 200), mode="RGB", seed=0):
@@ -57,12 +56,12 @@ def test_a_mask_is_painted_by_its_outline(gligen):
 @torch.no_grad()
 def test_the_inpainting_model_reads_the_kept_latent_and_then_its_mask(inpainting):
     model, scene = inpainting.model, KITE.replace(source_image=photo((64, 64)), negative_prompt="")
-    job = keeping_source(model, inpainting.prepare(scene, Settings(gamma=0, cfg=1)))
+    job = with_source(model, inpainting.prepare(scene, Settings(gamma=0, cfg=1)))
     keep, noise = torch.ones(1, 1, 16, 16), torch.randn(1, 4, 16, 16)
     keep[..., :8, 8:] = 0
-    stacked = torch.cat([noise, job.kept.latent * keep, keep], 1)
+    stacked = torch.cat([noise, job.known.latent * keep, keep], 1)
     theirs = model.unet.module(stacked, 500, model.text.prompts([scene.prompt])).sample
-    assert gap(Denoiser(model, [job]).predict(noise, Step(0, 50, 500.0)), theirs) < 1e-4
+    assert gap(model.condition([job.conditioning], job.settings).predict(noise, Step(0, 50, 500.0)), theirs) < 1e-4
 
 
 @pytest.mark.parametrize("methods", [[], ["refocus:iterations=1"], ["multidiffusion"]])

@@ -8,7 +8,7 @@ from support import DATA, KITE, PETS, ROUNDING, gap, latents, levels_apart
 
 from reground import InputError, Pipeline, Region, SamplingError, Scene, Settings
 from reground.backbones.unet.network import UNet
-from reground.backbones.unet.samplers import Sampler
+from reground.backbones.unet.samplers import DiffusionSampler
 from reground.spec.settings import SamplerName
 
 SAMPLERS = get_args(SamplerName)
@@ -27,11 +27,11 @@ def passes(monkeypatch):
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_an_oracles_latent_is_recovered_unclipped(gligen, sampler):
     clean, generator = torch.linspace(-4, 4, 64).reshape(1, 1, 8, 8), torch.Generator().manual_seed(0)
-    sampler = Sampler(gligen.model.schedule | {"clip_sample": True}, Settings(sampler=sampler, steps=25))
+    sampler = DiffusionSampler(gligen.model.schedule | {"clip_sample": True}, Settings(sampler=sampler, steps=25))
     latent = sampler.start(torch.randn(clean.shape, generator=generator))
     for stage in sampler.stages():
-        noise = (latent * stage.scale - stage.step.signal**0.5 * clean) / (1 - stage.step.signal) ** 0.5
-        latent = sampler.advance(latent, noise, stage, [generator])
+        noise = (latent * stage.scale - stage.step.alpha * clean) / stage.step.sigma
+        latent = sampler.advance(latent, noise, [generator])
     assert (latent - clean).abs().max() < 0.15
 
 
@@ -117,7 +117,7 @@ def test_reuse_skips_the_deep_layers_between_whole_passes(gligen):
         (PETS.replace(prompt="cat " * 76), {}, "prompt has 76 tokens.*at most 75"),
         (PETS.replace(negative_prompt="cat " * 76), {}, "negative prompt has 76 tokens"),
         (PETS.replace(regions=[Region(phrase="cat " * 76, box=(0, 0, 1, 1))]), {}, "Region 1 .* has 76 tokens"),
-        (PETS, {"width": 67}, "width is 67.*multiples of 4.*--width 68"),
+        (PETS, {"width": 67}, "width is 67.*multiples of 4.*Use 68"),
         (PETS, {"height": 2048}, "height is 2048.*to 256"),
         (PETS, {"height": 8}, "height is 8.*from 32"),
         (Scene(prompt="", canvas=(1000, 1)), {}, "aspect ratio"),

@@ -7,8 +7,8 @@ import torch
 from support import VECTORS, assert_matches
 
 from reground import Settings
-from reground.backbones.unet.network import Layer
-from reground.backbones.unet.samplers import Sampler
+from reground.backbones.maps import Layer, smooth
+from reground.backbones.unet.samplers import DiffusionSampler
 from reground.methods import (
     Area,
     AStar,
@@ -24,7 +24,7 @@ from reground.methods import (
     Step,
     refocus,
 )
-from reground.methods.maps import by_token, smooth
+from reground.methods.maps import by_token
 
 FIVE = [Layer(str(index), "down" if index < 2 else "up", 2) for index in range(5)]
 MIDDLE = Layer("5", "mid", 3)
@@ -176,7 +176,7 @@ def test_layout_guidance(case):
 def test_layout_guidance_ends_for_good_once_the_loss_is_low():
     spread, memory = Maps({MIDDLE: torch.ones(1, 4, 4, 77)}), {}
     placed = Maps({MIDDLE: ONE_BOX.cells((4, 4))[None, ..., None].expand(1, 4, 4, 77).float()})
-    first = run_updates(LayoutGuidance(), Step(0, 50, signal=0.2), ONE_BOX, lambda _: spread, memory)
+    first = run_updates(LayoutGuidance(), Step(0, 50, sigma=0.8**0.5), ONE_BOX, lambda _: spread, memory)
     assert_matches(first, [30 * 0.8 * 0.75**2] * 5)
     assert len(run_updates(LayoutGuidance(), Step(1, 50), ONE_BOX, lambda n: [spread, placed][n], memory)) == 2
     assert not run_updates(LayoutGuidance(), Step(2, 50), ONE_BOX, lambda _: spread, memory)
@@ -214,7 +214,7 @@ def test_multidiffusion(case, gligen):
     backdrop = (0.5 * torch.cos(channel)).expand(4, 64, 64).float()
     method = MultiDiffusion(bootstrap=50 * case["bootstrap_steps"] // 4)
     regions = method.begin(layout_of(case | {"tokens": [1, 2]}), latent, torch.Generator(), lambda _: backdrop)
-    sampler, timesteps = Sampler(gligen.model.schedule, Settings(sampler="ddim", steps=4)), []
+    sampler, timesteps = DiffusionSampler(gligen.model.schedule, Settings(sampler="ddim", steps=4)), []
     for stage in sampler.stages():
         parts = regions.split(latent, stage.step)
         guided = (
@@ -222,7 +222,7 @@ def test_multidiffusion(case, gligen):
             + 0.5 * parts.mean((2, 3), keepdim=True)
             + 7.5 * 0.02 * torch.arange(1.0, 4)[:, None, None, None]
         )
-        latent = sampler.advance(latent[None], regions.merge(guided)[None], stage, [torch.Generator()])[0]
+        latent = sampler.advance(latent[None], regions.merge(guided)[None], [torch.Generator()])[0]
         timesteps.append(stage.step.timestep)
     assert timesteps == case["authors_code"]["timesteps"]
     assert_matches(torch.stack([latent[:, y, x] for y, x in case["cells_yx"]]), case["authors_code"]["latent_at_cells"])

@@ -9,10 +9,9 @@ from PIL import Image
 from support import KITE, PETS, ROUNDING, gap, latents, levels_apart
 
 from reground import InputError, Region, SamplingError, Scene, Settings
-from reground.engine.denoiser import Denoiser
+from reground.backbones.maps import coarsest_layers
 from reground.formats.png import read_record
 from reground.methods import DenseDiffusion, LayoutGuidance, Refocus, Step
-from reground.methods.maps import coarsest_layers
 from reground.methods.registry import METHODS
 from reground.spec.settings import METHOD_NAMES, SamplerName
 
@@ -70,7 +69,9 @@ def test_guidance_passes_use_the_calls_wiring_and_edits(gligen):
     def observe(**settings):
         job, layers = gligen.prepare(PETS, Settings(**settings)), coarsest_layers(gligen.model.unet.layers)
         noise = torch.randn(1, 4, 16, 16, generator=torch.Generator().manual_seed(0))
-        [maps] = Denoiser(gligen.model, [job]).observe(noise, Step(0, 50, 981.0, gate=1), [0], layers, ["cross"])
+        [maps] = gligen.model.condition([job.conditioning], job.settings).observe(
+            noise, Step(0, 50, 981.0, gate=1), [0], layers, ["cross"]
+        )
         return maps.cross[layers[-1]]
 
     class EditsOnly(DenseDiffusion):

@@ -12,10 +12,10 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from reground import Pipeline, Region, Settings
-from reground.engine.denoiser import Denoiser
 from reground.engine.guidance import Guidance
 from reground.methods import Step
 from reground.spec.settings import METHOD_NAMES, SamplerName
+from reground.weights.offloading import enable_offloading
 
 aten = torch.ops.aten
 MAY_MIX = (
@@ -82,11 +82,12 @@ def test_nothing_is_left_on_the_cpu_or_in_float64(elsewhere, settings):
 
 
 def test_with_offloading_one_part_at_a_time_is_on_the_device():
-    model = replace(load(DATA / "gligen-2023", safety_checker=False).model, offloads_from=torch.device("meta"))
+    model = replace(load(DATA / "gligen-2023", safety_checker=False).model, offload_device=torch.device("meta"))
     parts, seen = model.parts(), []
+    enable_offloading(parts, model.device)
 
     def note(*_):
-        seen.append([name for name, modules in parts.items() if any(next(own.parameters()).is_meta for own in modules)])
+        seen.append([at for at, part in enumerate(parts) if any(next(module.parameters()).is_meta for module in part)])
 
     vae = model.vae.module
     for module in (model.text.encoder, model.unet.module.conv_in, vae.encoder, vae.decoder):
@@ -94,7 +95,7 @@ def test_with_offloading_one_part_at_a_time_is_on_the_device():
     scene = PETS.replace(source_image=Image.new("RGB", (64, 64)))
     with PretendAccelerator():
         Pipeline(model)(scene, steps=1, methods=["multidiffusion"])
-    assert {tuple(names) for names in seen} == {("encoders",), ("denoisers",), ("vae",)}
+    assert {tuple(names) for names in seen} == {(0,), (1,), (2,)}
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -104,7 +105,8 @@ def test_half_precision_gradients_follow_float32(shapes, dtype, method):
         job = pipeline.prepare(FIGURES, Settings(methods=[method], gamma=0))
         noise = torch.randn(1, 4, 16, 16, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
-            moved = Guidance(job.methods[0], Denoiser(pipeline.model, [job]))(noise, Step(5, 50, 849.0, 0.008))
+            denoiser = pipeline.model.condition([job.conditioning], job.settings)
+            moved = Guidance(job.methods[0], pipeline.model, denoiser, [job])(noise, Step(5, 50, 849.0, 0.089, 0.996))
         assert moved.dtype == torch.float32
         return (moved - noise).flatten()
 

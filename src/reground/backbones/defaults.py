@@ -1,12 +1,14 @@
 """What a checkpoint says about itself in an optional `reground.json`."""
 
+import re
 from typing import Any
 
 from pydantic import Field
 
+from reground.errors import InputError
 from reground.spec.settings import Settings
 from reground.spec.source import DTypeName
-from reground.spec.values import Value
+from reground.spec.values import Value, quoted
 
 
 class ModelDefaults(Value):
@@ -16,3 +18,13 @@ class ModelDefaults(Value):
     dtype: DTypeName | None = None
     vocabulary: tuple[str, ...] | None = Field(default=None, description="the only words that the model knows")
     trained_sides: tuple[int, int] | None = Field(default=None, description="the shortest and longest side in training")
+
+    def check_words(self, text: str, name: str, field: str | None = None) -> None:
+        if self.vocabulary is not None:
+            for word in re.findall(r"\w+|\S", text.lower()):
+                if word not in self.vocabulary:
+                    raise InputError(
+                        f"{name} has the word {quoted(word)}, which this model does not know. "
+                        f"Its vocabulary is: {' '.join(self.vocabulary)}",
+                        field,
+                    )

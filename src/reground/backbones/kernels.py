@@ -27,8 +27,8 @@ def fused_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     read = queries.new_empty(queries.shape)
     # NumPy has no bfloat16, so the memory is shared under another type of that size.
     *inputs, output = (
-        openvino.Tensor(own.contiguous().view(torch.float16).numpy(), list(own.shape), openvino.Type.bf16)
-        for own in (*parts, read)
+        openvino.Tensor(part.contiguous().view(torch.float16).numpy(), list(part.shape), openvino.Type.bf16)
+        for part in (*parts, read)
     )
     with _lock:
         request.set_output_tensor(output)

@@ -131,7 +131,7 @@ def read_source(options: Namespace, earlier: ModelSource | None = None) -> Model
 
 
 def load_pipeline(source: ModelSource, settings: Settings, options: Namespace, has_regions: bool = True) -> "Pipeline":
-    from reground.backbones.unet.loading import load_model
+    from reground.backbones.loading import load_model
     from reground.methods.registry import build_methods
     from reground.pipeline import Pipeline
 
@@ -161,9 +161,9 @@ def _scenes(options: Namespace) -> dict[str, Scene]:
     if options.segments:
         regions += map(dict, read_segments(options.segments[0], options.segments[1:]))
     for phrase, path in options.reference:
-        if not (own := [region for region in regions if region["phrase"] == phrase]):
+        if not (named := [region for region in regions if region["phrase"] == phrase]):
             raise InputError(f"--reference names {quoted(phrase)}, and no region has that phrase. Add its --box.")
-        for region in own:
+        for region in named:
             region["image"] = path
     return {"": Scene(**fields, regions=regions, canvas=options.canvas)}
 

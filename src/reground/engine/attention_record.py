@@ -1,13 +1,15 @@
-"""Where each phrase looked, for people to see."""
+"""Recording each phrase's cross-attention, for display."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from reground.backbones.maps import Layer, average, coarsest_layers
 from reground.engine.job import Job
 from reground.engine.loop import Moment
-from reground.methods.maps import average, coarsest_layers
 
 RECORDED_STEPS = (0, 5, 10, 20, 30, 40)  # of 50
 
@@ -15,15 +17,15 @@ RECORDED_STEPS = (0, 5, 10, 20, 30, 40)  # of 50
 class AttentionRecord:
     """A watcher that averages cross-attention over a few steps. Its passes are extra, so the image is unchanged."""
 
-    def __init__(self) -> None:
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._layers = layers
         self._steps: list[Tensor] = []
 
     def __call__(self, moment: Moment) -> None:
-        denoiser, latents, _, step = moment
+        denoiser, _, latents, _, step = moment
         if any(map(step.reaches, RECORDED_STEPS)):
-            layers = coarsest_layers(denoiser.model.unet.layers)
-            maps = denoiser.observe(latents, step, range(len(latents)), layers, ["cross"])
-            self._steps.append(torch.stack([average(own.cross) for own in maps]).cpu())
+            maps = denoiser.observe(latents, step, range(len(latents)), coarsest_layers(self._layers), ["cross"])
+            self._steps.append(torch.stack([average(image.cross) for image in maps]).cpu())
 
     def by_phrase(self, row: int, job: Job) -> dict[str, NDArray[np.float32]]:
         """The (rows, columns) map of each phrase that is in the prompt of image `row`."""

@@ -4,19 +4,19 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from reground.backbones.unet.backbone import Model
+from reground.backbones.protocol import Backbone
 from reground.engine.job import Job
 
 MOST_IMAGES = 32
-# In values of the U-Net's first feature map. SD 1.x at 512 x 512 has 1.3 million.
+# In values of the network's first feature map. SD 1.x at 512 x 512 has 1.3 million.
 CPU_VALUES = 2**18
 VALUES_PER_FREE_BYTE = 1 / 1500
 MOST_GPU_VALUES = 11_000_000
 METHOD_COST = 4  # gradients and explicit maps, on a GPU
 
 
-def batch_size(model: Model, job: Job) -> int:
-    values = job.size[0] * job.size[1] // model.vae.factor**2 * model.unet.module.conv_in.out_channels
+def batch_size(model: Backbone, job: Job) -> int:
+    values = job.size[0] * job.size[1] // model.traits.factor**2 * model.traits.width
     budget: float = CPU_VALUES
     if model.device.type == "cuda":
         # Of the card's whole memory, so that one command makes the same batches every time.
@@ -25,7 +25,7 @@ def batch_size(model: Model, job: Job) -> int:
     return max(1, min(MOST_IMAGES, int(budget // values)))
 
 
-def batches(model: Model, jobs: Iterable[Job], most: int | None) -> Iterator[list[Job]]:
+def batches(model: Backbone, jobs: Iterable[Job], most: int | None) -> Iterator[list[Job]]:
     """Runs of jobs whose settings differ only in the seed."""
     batch: list[Job] = []
     for job in jobs:

@@ -1,11 +1,13 @@
 """Moving latents down the gradient of an attention loss, each image on its own schedule."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from reground.engine.denoiser import Denoiser
+from reground.backbones.protocol import Backbone, Denoiser
+from reground.engine.job import Job
 from reground.errors import InputError, SamplingError
 from reground.methods import Loss, Step, Updates
 from reground.methods.registry import name_of
@@ -17,16 +19,17 @@ FLOAT16_SCALES = (2.0**12, 2.0**6, 1.0, 2.0**-6)
 class Guidance:
     """One loss at work on one batch."""
 
-    def __init__(self, loss: Loss, denoiser: Denoiser) -> None:
-        self._loss, self._denoiser = loss, denoiser
-        self._layers = loss.layers(denoiser.model.unet.layers)
-        self._memories: list[dict[str, Any]] = [{} for _ in denoiser.jobs]
+    def __init__(self, loss: Loss, model: Backbone, denoiser: Denoiser, jobs: Sequence[Job]) -> None:
+        self._loss, self._denoiser, self._jobs = loss, denoiser, jobs
+        self._layers = loss.layers(model.traits.layers)
+        self._scales = FLOAT16_SCALES if model.dtype == torch.float16 else (1.0,)
+        self._states: list[dict[str, Any]] = [{} for _ in jobs]
 
     def __call__(self, latents: Tensor, step: Step) -> Tensor:
-        """Unit-variance latents after this step's updates. An image that is done takes no part in later passes."""
+        """The latents after this step's updates. An image that is done takes no part in later passes."""
         schedules = {
-            row: self._loss.updates(step, job.layout, self._memories[row])
-            for row, job in enumerate(self._denoiser.jobs)
+            row: self._loss.updates(step, job.layout, self._states[row])
+            for row, job in enumerate(self._jobs)
             if job.layout.groups
         }
         with torch.enable_grad():
@@ -38,10 +41,11 @@ class Guidance:
 
     def _gradient(self, latents: Tensor, step: Step, schedules: dict[int, Updates]) -> Tensor:
         maps = self._denoiser.observe(latents, step, list(schedules), self._layers, self._loss.reads)
-        losses = [self._checked(updates.send(own)) for updates, own in zip(schedules.values(), maps, strict=True)]
-        scales = FLOAT16_SCALES if self._denoiser.model.dtype == torch.float16 else (1.0,)
-        for scale in scales:
-            [gradient] = torch.autograd.grad(scale * torch.stack(losses).sum(), latents, retain_graph=len(scales) > 1)
+        losses = [self._checked(updates.send(image)) for updates, image in zip(schedules.values(), maps, strict=True)]
+        for scale in self._scales:
+            [gradient] = torch.autograd.grad(
+                scale * torch.stack(losses).sum(), latents, retain_graph=len(self._scales) > 1
+            )
             if gradient.isfinite().all():
                 return gradient / scale
         raise SamplingError(

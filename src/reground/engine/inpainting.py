@@ -1,4 +1,4 @@
-"""The cells of a latent that are not drawn anew: around the regions of a source image, or what a retry got right."""
+"""Inpainting: drawing some cells of a latent while the others are known, from a source image or an earlier attempt."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,41 +6,60 @@ from dataclasses import replace
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image, ImageChops, ImageFilter
 from torch import Tensor
 
-from reground.backbones.unet.autoencoder import as_pixels
-from reground.backbones.unet.backbone import Model
-from reground.engine.job import Job, Kept
-from reground.spec import painting, rasters
+from reground.backbones.pixels import as_pixels
+from reground.backbones.protocol import Backbone, Known, Step
+from reground.engine.job import Job
+from reground.spec import rasters
+from reground.spec.painting import painted_pixels, source_pixels
+from reground.spec.scene import Scene
+
+FEATHER = 1 / 64  # of the shorter side: how far beyond the regions a pixel may change
 
 
-def keeping_source(model: Model, job: Job) -> Job:
-    """The job with all that lies outside its regions kept, if it has a source image."""
+def with_source(model: Backbone, job: Job) -> Job:
+    """The job with all that lies outside its regions known, if it has a source image."""
     if not job.scene.source_image:
         return job
-    grid = (job.size[1] // model.vae.factor, job.size[0] // model.vae.factor)
-    painted = painting.painted_pixels(job.scene, rasters.decode(job.scene.source_image).size)
+    grid = (job.size[1] // model.traits.factor, job.size[0] // model.traits.factor)
+    painted = painted_pixels(job.scene, rasters.decode(job.scene.source_image).size)
     cells = (F.adaptive_max_pool2d(torch.from_numpy(np.array(painted))[None].float(), grid)[0] == 0).to(model.device)
-    if job.kept:
-        return replace(job, kept=Kept(job.kept.latent, job.kept.cells | cells))
-    model.summon("vae")
-    latent = model.vae.encode(as_pixels([painting.surroundings(job.scene, job.size)]), job.settings.tiled_vae)
-    return replace(job, kept=Kept(latent[0], cells))
+    if job.known:
+        return replace(job, known=Known(job.known.latent, job.known.cells | cells))
+    latent = model.encode(as_pixels([_surroundings(job.scene, job.size)]), job.settings.tiled_vae)
+    return replace(job, known=Known(latent[0], cells))
 
 
-def restore_kept(jobs: Sequence[Job], latents: Tensor, noise: Tensor, signal: float) -> Tensor:
-    """Put each job's kept cells back, with as much noise as the rest has."""
+def restore_known(jobs: Sequence[Job], latents: Tensor, noise: Tensor, step: Step) -> Tensor:
+    """Put each job's known cells back, with as much noise as the rest has."""
     return torch.stack(
         [
-            latent.where(~job.kept.cells, signal**0.5 * job.kept.latent + (1 - signal) ** 0.5 * own)
-            if job.kept
-            else latent
-            for job, latent, own in zip(jobs, latents, noise, strict=True)
+            latent.where(~job.known.cells, step.add_noise(job.known.latent, first)) if job.known else latent
+            for job, latent, first in zip(jobs, latents, noise, strict=True)
         ]
     )
 
 
-def inpainting_channels(jobs: Sequence[Job]) -> Tensor:
-    """What GLIGEN's inpainting U-Net reads after the latent: the kept cells, and which they are."""
-    kept = [job.kept for job in jobs if job.kept]
-    return torch.stack([torch.cat([latent * cells, cells[None].to(latent)]) for latent, cells in kept])
+def _surroundings(scene: Scene, size: tuple[int, int]) -> Image.Image:
+    """The source image at `size`, its regions filled smoothly from around them. Their contents have no effect."""
+    source = source_pixels(scene)
+    known = source.convert("RGB").convert("RGBA")
+    known.paste((0, 0, 0, 0), mask=painted_pixels(scene, source.size))
+    known, filled = known.resize(size, Image.Resampling.BICUBIC), Image.new("RGBA", size, "gray")
+    for cell in (max(size), 64, 32, 16, 8, 4, 2):
+        coarse = known.resize((-(-size[0] // cell), -(-size[1] // cell)), Image.Resampling.BOX)
+        coarse.putalpha(coarse.getchannel("A").point(lambda cover: 255 * (cover > 15)))
+        filled.alpha_composite(coarse.resize(size, Image.Resampling.BILINEAR))
+    return Image.alpha_composite(filled, known).convert("RGB")
+
+
+def paint(scene: Scene, drawn: Image.Image) -> Image.Image:
+    """The source image, at its own size, with the regions of `drawn`."""
+    source = source_pixels(scene)
+    painted = painted_pixels(scene, source.size)
+    spread = painted.filter(ImageFilter.BoxBlur(max(1, int(FEATHER * min(source.size)))))
+    weight = ImageChops.lighter(painted, spread.point(lambda level: min(255, 4 * level)))
+    source.paste(drawn.resize(source.size, Image.Resampling.LANCZOS).convert(source.mode), mask=weight)
+    return source

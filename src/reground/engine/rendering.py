@@ -1,86 +1,78 @@
-"""From one batch of jobs to results: sampling, decoding, the safety checker, verification and retries."""
+"""From one batch of jobs to images: sampling, decoding, the safety checker, verification and retries."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
-from reground.backbones.unet.backbone import Model
+from reground.backbones.protocol import Backbone
 from reground.engine.attention_record import AttentionRecord
+from reground.engine.inpainting import paint
 from reground.engine.job import Job
 from reground.engine.loop import Watcher, sample
 from reground.engine.retry import retry
-from reground.result import Result
-from reground.spec.painting import paint
-from reground.spec.values import quoted
 from reground.verification.detection import Detector
-from reground.verification.report import verify
+from reground.verification.report import Verification, verify
 
-# Told, after each step of a batch, how many images it has advanced by one step. Retries are not counted.
-Progress = Callable[[int], object]
+# Called after each step of a batch with the number of its images. Retries are not counted.
+StepCallback = Callable[[int], object]
 
 
-class Attempt(NamedTuple):
-    result: Result
+@dataclass(frozen=True)
+class Attempt:
+    image: Image.Image
     latent: Tensor
+    flagged: bool
+    verification: Verification | None
+    attention: dict[str, NDArray[np.float32]]
 
     @property
     def merit(self) -> tuple[bool, tuple[float, ...]]:
-        report = self.result.verification
-        return not self.result.flagged, report.merit if report else ()
+        return not self.flagged, self.verification.merit if self.verification else ()
 
 
 @dataclass(frozen=True)
 class Renderer:
-    model: Model
+    model: Backbone
     detector: Detector | None
     attention: bool
     watcher: Watcher | None = None
 
-    def best_attempts(self, jobs: Sequence[Job], progress: Progress | None) -> list[Result]:
-        """Images with a missing region are drawn again, in a batch of their own, around the regions that were found."""
+    def best_attempts(self, jobs: Sequence[Job], progress: StepCallback | None) -> list[Attempt]:
+        """Images that fail are drawn again, in a batch of their own, around the regions that were found."""
         best, made = self._attempt(jobs, progress), [1] * len(jobs)
         for number in range(1, jobs[0].settings.attempts):
             retries = {
-                row: retry(jobs[row], number, latent, result.verification)
-                for row, (result, latent) in enumerate(best)
-                if result.verification and result.verification.passed is False
+                row: retry(jobs[row], number, attempt.latent, attempt.verification)
+                for row, attempt in enumerate(best)
+                if attempt.verification and attempt.verification.passed is False
             }
             if not retries:
                 break
-            for row, attempt in zip(retries, self._attempt(list(retries.values())), strict=True):
-                best[row], made[row] = max(best[row], attempt, key=lambda own: own.merit), number + 1
+            for row, again in zip(retries, self._attempt(list(retries.values())), strict=True):
+                best[row], made[row] = max(best[row], again, key=lambda attempt: attempt.merit), number + 1
         return [
-            replace(result, verification=replace(result.verification, attempts=count), seed=job.seed)
-            if result.verification
-            else result
-            for job, (result, _), count in zip(jobs, best, made, strict=True)
+            replace(attempt, verification=attempt.verification and replace(attempt.verification, attempts=count))
+            for attempt, count in zip(best, made, strict=True)
         ]
 
     @torch.no_grad()
-    def _attempt(self, jobs: Sequence[Job], progress: Progress | None = None) -> list[Attempt]:
-        model, record = self.model, AttentionRecord()
-        watchers: list[Watcher] = [own for own in (record if self.attention else None, self.watcher) if own]
+    def _attempt(self, jobs: Sequence[Job], progress: StepCallback | None = None) -> list[Attempt]:
+        model, record = self.model, AttentionRecord(self.model.traits.layers)
+        watchers: list[Watcher] = list(filter(None, [record if self.attention else None, self.watcher]))
         if progress:
             watchers.append(lambda moment: progress(len(moment.latents)))
         latents = sample(model, jobs, watchers)
-        model.release_freed_memory()
-        model.summon("vae")
-        drawn = zip(jobs, model.vae.decode(latents, jobs[0].settings.tiled_vae), strict=True)
+        drawn = zip(jobs, model.decode(latents, jobs[0].settings.tiled_vae), strict=True)
         images = [paint(job.scene, image) if job.scene.source_image else image for job, image in drawn]
-        model.summon("safety")
         flags = model.safety_check(images) if model.safety_check else [False] * len(jobs)
         attempts = []
         for row, (job, image, flagged) in enumerate(zip(jobs, images, flags, strict=True)):
-            maps, warnings = record.by_phrase(row, job) if self.attention else {}, job.warnings
-            if self.attention:
-                phrases = dict.fromkeys(region.phrase for region in job.scene.regions if region.phrase not in maps)
-                warnings += tuple(f"The prompt lacks {quoted(phrase)}, so it has no map." for phrase in phrases)
-            if flagged:
-                warnings += ("The model's safety checker flagged this image.",)
             report = verify(image, job.scene, self.detector, job.settings.classes) if self.detector else None
-            result = Result(image, job.scene, job.settings, job.seed, model.source, warnings, flagged, report, maps)
-            attempts.append(Attempt(result, latents[row]))
+            maps = record.by_phrase(row, job) if self.attention else {}
+            attempts.append(Attempt(image, latents[row], flagged, report, maps))
         return attempts

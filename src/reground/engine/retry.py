@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from reground.engine.job import Job, Kept
+from reground.backbones.protocol import Known
+from reground.engine.job import Job
 from reground.methods.layout import block_of_cells
 from reground.spec.boxes import Box
 from reground.verification.report import Verification
@@ -22,7 +23,7 @@ def retry(job: Job, number: int, latent: Tensor, report: Verification) -> Job:
     for region, area in zip(report.regions, job.layout.areas, strict=True):
         if region.found is False:
             kept &= ~_touched(area.box, grid)
-    return replace(job, seed=attempt_seed(job.seed, number), kept=Kept(latent, kept.to(latent.device)))
+    return replace(job, seed=attempt_seed(job.seed, number), known=Known(latent, kept.to(latent.device)))
 
 
 def attempt_seed(seed: int, number: int) -> int:

@@ -6,18 +6,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from reground.backbones.unet.backbone import Model
+from reground.backbones.protocol import Backbone, Conditioning
 from reground.engine.batching import batch_size
-from reground.engine.denoiser import Denoiser
 from reground.engine.job import Job
-from reground.methods import Layout, Step
+from reground.methods import Step
 from reground.methods.base import Splitter
 
 
 class SplitDenoiser:
     def __init__(
         self,
-        model: Model,
+        model: Backbone,
         jobs: Sequence[Job],
         splitter: Splitter,
         noise: Tensor,
@@ -26,23 +25,21 @@ class SplitDenoiser:
         width, height = jobs[0].size
 
         def encode(colour: Tensor) -> Tensor:
-            model.summon("vae")
-            return model.vae.encode((2 * colour - 1).reshape(1, 3, 1, 1).expand(1, 3, height, width))[0]
+            return model.encode((2 * colour - 1).reshape(1, 3, 1, 1).expand(1, 3, height, width))[0]
 
         self._splits = [
-            splitter.begin(job.layout, own, generator, encode) if job.layout.groups else None
-            for job, own, generator in zip(jobs, noise, generators, strict=True)
+            splitter.begin(job.layout, first, generator, encode) if job.layout.groups else None
+            for job, first, generator in zip(jobs, noise, generators, strict=True)
         ]
         scenes = [splitter.parts(job.scene) if job.layout.groups else [job.scene] for job in jobs]
-        self._counts = [len(own) for own in scenes]
+        self._counts = list(map(len, scenes))
         parts = [
-            replace(job, scene=scene, prompt=scene.prompt, methods=(), layout=Layout(()))
-            for job, own in zip(jobs, scenes, strict=True)
-            for scene in own
+            Conditioning(part, job.size, job.known) for job, split in zip(jobs, scenes, strict=True) for part in split
         ]
-        self._at_once = batch_size(model, parts[0])
+        self._at_once = batch_size(model, replace(jobs[0], methods=()))
         self._denoisers = [
-            Denoiser(model, parts[at : at + self._at_once]) for at in range(0, len(parts), self._at_once)
+            model.condition(parts[at : at + self._at_once], jobs[0].settings)
+            for at in range(0, len(parts), self._at_once)
         ]
 
     def predict(self, latents: Tensor, step: Step) -> Tensor:
@@ -51,4 +48,4 @@ class SplitDenoiser:
         chunks = zip(self._denoisers, parts.split(self._at_once), strict=True)
         predictions = torch.cat([denoiser.predict(chunk, step) for denoiser, chunk in chunks]).split(self._counts)
         pairs = zip(self._splits, predictions, strict=True)
-        return torch.stack([split.merge(own) if split else own[0] for split, own in pairs])
+        return torch.stack([split.merge(parts) if split else parts[0] for split, parts in pairs])

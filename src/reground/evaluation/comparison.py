@@ -7,7 +7,7 @@ from PIL import Image
 
 from reground.engine.job import Job
 from reground.engine.loop import Watcher
-from reground.engine.rendering import Progress
+from reground.engine.rendering import StepCallback
 from reground.errors import InputError, blaming
 from reground.evaluation.variants import Variants, labelled
 from reground.formats.drawing import contact_sheet, draw_regions
@@ -38,7 +38,7 @@ def compare(
     *,
     seed: int | None = None,
     count: int = 1,
-    progress: Progress | None = None,
+    progress: StepCallback | None = None,
 ) -> Comparison:
     """Draw `scene` under each variant, with seeds `seed` to `seed + count - 1`."""
     return draw_columns(pipeline, prepare_columns(pipeline, scene, variants, seed=seed, count=count), progress)
@@ -59,7 +59,7 @@ def prepare_columns(
 
 
 def draw_columns(
-    pipeline: Pipeline, columns: Columns, progress: Progress | None = None, watcher: Watcher | None = None
+    pipeline: Pipeline, columns: Columns, progress: StepCallback | None = None, watcher: Watcher | None = None
 ) -> Comparison:
     run = partial(pipeline.run, progress=progress, watcher=watcher)
     return Comparison({label: list(run(jobs)) for label, jobs in columns.items()})

@@ -29,7 +29,7 @@ def labels_of(pipeline: "Pipeline", variants: Sequence[Settings]) -> list[str]:
     keys = [key for key in values[0] if key not in ALWAYS_NAMED and any(row[key] != values[0][key] for row in values)]
     labels = []
     for settings, row in zip(variants, values, strict=True):
-        grounded = pipeline.model.grounded and any(settings.gates())
+        grounded = pipeline.model.traits.grounded and any(settings.gates())
         grounding = f"{WIRING_TITLES[settings.wiring]}, gamma {settings.gamma:g}" if grounded else "no grounding"
         methods = [_method_label(method, pipeline.model.defaults.methods) for method in row["methods"]]
         labels.append(", ".join([" + ".join([grounding, *methods]), *(f"{key} {_text(row[key])}" for key in keys)]))

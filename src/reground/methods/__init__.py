@@ -1,13 +1,14 @@
 """Layout methods, one file a paper, and what it takes to write another."""
 
+from reground.backbones.maps import Maps
+from reground.backbones.protocol import Step
 from reground.methods.a_star import AStar
 from reground.methods.attend_and_excite import AttendAndExcite
-from reground.methods.base import Editor, Loss, Method, Step, Updates
+from reground.methods.base import Editor, Loss, Method, Updates
 from reground.methods.boxdiff import BoxDiff
 from reground.methods.dense_diffusion import DenseDiffusion
 from reground.methods.layout import Area, Group, Layout
 from reground.methods.layout_guidance import LayoutGuidance
-from reground.methods.maps import Maps
 from reground.methods.multidiffusion import MultiDiffusion
 from reground.methods.refocus import Refocus
 

@@ -3,9 +3,9 @@
 from pydantic import Field
 from torch import Tensor, minimum, stack
 
+from reground.backbones.maps import Maps
 from reground.methods.base import Loss
 from reground.methods.layout import Layout
-from reground.methods.maps import Maps
 
 
 class AStar(Loss):

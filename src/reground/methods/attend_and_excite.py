@@ -5,9 +5,11 @@ from typing import Any
 from pydantic import Field
 from torch import Tensor
 
-from reground.methods.base import Loss, Step, Updates
+from reground.backbones.maps import Maps
+from reground.backbones.protocol import Step
+from reground.methods.base import Loss, Updates
 from reground.methods.layout import Layout
-from reground.methods.maps import Maps, by_token
+from reground.methods.maps import by_token
 
 # By these steps of 50, the weakest token must have reached these peaks.
 THRESHOLDS = {0: 0.05, 10: 0.5, 20: 0.8}

@@ -1,51 +1,27 @@
 """The points at which a method can join the sampling loop."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from reground.backbones.unet.attention import Grid, Kind
-from reground.backbones.unet.network import Layer
-from reground.backbones.unet.text import TextEncoder
+from reground.backbones.maps import Grid, Kind, Layer, Maps, coarsest_layers
+from reground.backbones.protocol import REFERENCE_STEPS, Hook, PromptEncoder, Step
 from reground.methods.layout import Layout
-from reground.methods.maps import Maps, coarsest_layers
 from reground.spec.scene import Scene
 from reground.spec.values import Value
 
-REFERENCE_STEPS = 50
-
-# One image's updates before one step. `maps = yield None` asks for a pass through the U-Net, and the
+# One image's updates before one step. `maps = yield None` asks for a pass through the network, and the
 # `yield loss` that must follow moves the latent by minus the gradient of `loss`.
 Updates = Generator[Tensor | None, Maps, None]
-
-
-@dataclass(frozen=True)
-class Step:
-    """A denoising step. `index` counts from 0, which is pure noise."""
-
-    index: int
-    count: int
-    timestep: float = 0.0
-    signal: float = 0.0  # the clean latent's share of the variance: alpha bar
-    gate: float = 0.0
-
-    @property
-    def reference(self) -> int:
-        """Where this step falls in a schedule written for 50 steps, as all the papers' are."""
-        return REFERENCE_STEPS * self.index // self.count
-
-    def reaches(self, event: int) -> bool:
-        """Whether this is the first step at or past step `event` of 50."""
-        return REFERENCE_STEPS * (self.index - 1) // self.count < event <= self.reference
 
 
 class Method(Value):
     """A method's fields are its parameters. It keeps no state, so one object serves any number of calls."""
 
+    hook: ClassVar[Hook]
     finds_phrases: ClassVar[bool] = True  # needs each phrase to be in the prompt
     places_regions: ClassVar[bool] = True
 
@@ -53,6 +29,7 @@ class Method(Value):
 class Loss(Method):
     """Moves the latent down the gradient of a loss on attention maps. Override `loss`, or `updates` for a schedule."""
 
+    hook = "loss"
     reads: ClassVar[tuple[Kind, ...]] = ("cross",)
 
     step_size: float = Field(default=20.0, gt=0)
@@ -90,7 +67,9 @@ class FunctionLoss(Loss):
 class Editor(Method):
     """Changes the conditional branch's prompt embedding and attention logits."""
 
-    def rewrite(self, embedding: Tensor, layout: Layout, text: TextEncoder) -> Tensor:
+    hook = "edit"
+
+    def rewrite(self, embedding: Tensor, layout: Layout, text: PromptEncoder) -> Tensor:
         """One image's prompt embedding, (tokens, channels), for all steps."""
         return embedding
 
@@ -107,7 +86,7 @@ class Split(Protocol):
     """One image, split into parts that are denoised separately."""
 
     def split(self, latent: Tensor, step: Step) -> Tensor:
-        """From one unit-variance latent to a batch with one for each part."""
+        """From one latent to a batch with one for each part."""
 
     def merge(self, predictions: Tensor) -> Tensor:
         """From the parts' predictions to one."""
@@ -116,6 +95,7 @@ class Split(Protocol):
 class Splitter(Method):
     """Splits each step into several predictions, and merges them."""
 
+    hook = "split"
     finds_phrases = False
 
     def parts(self, scene: Scene) -> list[Scene]:

@@ -6,10 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from reground.backbones.unet.attention import Grid
+from reground.backbones.maps import Grid, Maps
 from reground.methods.attend_and_excite import RefiningLoss
 from reground.methods.layout import Area, Layout, block_of_cells
-from reground.methods.maps import Maps
 
 
 class Terms(NamedTuple):
@@ -41,17 +40,17 @@ class BoxDiff(RefiningLoss):
         grid = (tokens.shape[1], tokens.shape[2])
         inner, outer, corner_x, corner_y = [], [], [], []
         for group in layout.groups:
-            own, edges = tokens[list(group.tokens)], [_edges(area, grid) for area in group.areas]
+            words, edges = tokens[list(group.tokens)], [_edges(area, grid) for area in group.areas]
             # On the CPU, since the counts of cells are needed there.
             boxes = [
                 a.cells(grid).cpu() if a.mask else block_of_cells(e, grid)
                 for a, e in zip(group.areas, edges, strict=True)
             ]
             union = torch.stack(boxes).any(0)
-            inner += [1 - self._strongest(own, box) for box in boxes]
-            outer.append(self._strongest(own, ~union))
-            corner_x.append(self._outline(own.amax(1), union.any(0), [x for edge in edges for x in edge[::2]]))
-            corner_y.append(self._outline(own.amax(2), union.any(1), [y for edge in edges for y in edge[1::2]]))
+            inner += [1 - self._strongest(words, box) for box in boxes]
+            outer.append(self._strongest(words, ~union))
+            corner_x.append(self._outline(words.amax(1), union.any(0), [x for edge in edges for x in edge[::2]]))
+            corner_y.append(self._outline(words.amax(2), union.any(1), [y for edge in edges for y in edge[1::2]]))
         return Terms(*map(torch.cat, (inner, outer, corner_x, corner_y)))
 
     def _strongest(self, maps: Tensor, cells: Tensor) -> Tensor:

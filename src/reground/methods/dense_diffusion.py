@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from reground.backbones.unet.attention import Grid, Kind
-from reground.backbones.unet.text import TextEncoder
-from reground.methods.base import Editor, Step
+from reground.backbones.maps import Grid, Kind
+from reground.backbones.protocol import PromptEncoder, Step
+from reground.methods.base import Editor
 from reground.methods.layout import Layout
 
 
@@ -19,7 +19,7 @@ class DenseDiffusion(Editor):
     until: int = Field(default=15, ge=1, le=50, description="edits end at this step of 50")
     background: bool = Field(default=True, description="whether the cells in no region count as one more")
 
-    def rewrite(self, embedding: Tensor, layout: Layout, text: TextEncoder) -> Tensor:
+    def rewrite(self, embedding: Tensor, layout: Layout, text: PromptEncoder) -> Tensor:
         """Each phrase is encoded alone, so that it carries nothing of the others."""
         embedding = embedding.clone()
         for group, alone in zip(layout.groups, text.prompts([group.text for group in layout.groups]), strict=True):

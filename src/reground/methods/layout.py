@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reground.backbones.unet.attention import Grid
+from reground.backbones.maps import Grid
 from reground.spec import rasters
 from reground.spec.boxes import Box
 from reground.spec.mentions import Span, locate

@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from reground.backbones.unet.network import Layer
-from reground.methods.base import Loss, Step, Updates
+from reground.backbones.maps import Layer, Maps, coarsest_layers
+from reground.backbones.protocol import Step
+from reground.methods.base import Loss, Updates
 from reground.methods.layout import Layout
-from reground.methods.maps import Maps, coarsest_layers
 
 
 class LayoutGuidance(Loss):
@@ -29,9 +29,9 @@ class LayoutGuidance(Loss):
         terms = []
         for attention in maps.cross.values():
             for group in layout.groups:
-                own = attention[..., list(group.tokens)]
-                inside = (own * group.cells(own.shape[1:3])[..., None]).sum((1, 2))
-                terms.append((1 - inside / own.sum((1, 2)).clamp(min=1e-12)).square().mean())
+                words = attention[..., list(group.tokens)]
+                inside = (words * group.cells(words.shape[1:3])[..., None]).sum((1, 2))
+                terms.append((1 - inside / words.sum((1, 2)).clamp(min=1e-12)).square().mean())
         return torch.stack(terms).mean()
 
     def updates(self, step: Step, layout: Layout, memory: dict[str, Any]) -> Updates:
@@ -39,5 +39,5 @@ class LayoutGuidance(Loss):
             if step.reference >= self.until or memory.get("done"):
                 return
             loss = self.loss((yield None), layout)
-            yield self.step_size * (1 - step.signal) * loss
+            yield self.step_size * step.sigma**2 * loss
             memory["done"] = bool(loss <= self.enough)

@@ -7,7 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from reground.methods.base import Splitter, Step
+from reground.backbones.protocol import Step
+from reground.methods.base import Splitter
 from reground.methods.layout import Layout
 from reground.spec.scene import Scene
 
@@ -50,7 +51,7 @@ class _Regions:
         if step.reference >= self.bootstrap:
             return latent.expand(len(self.masks), -1, -1, -1)
         picks = torch.randint(self.bootstrap, (len(regions),), generator=self.generator).tolist()
-        noisy = step.signal**0.5 * torch.stack(list(map(self.backdrop, picks))) + (1 - step.signal) ** 0.5 * self.noise
+        noisy = step.add_noise(torch.stack(list(map(self.backdrop, picks))), self.noise)
         return torch.cat([latent[None], torch.where(regions, latent, noisy)])
 
     def merge(self, predictions: Tensor) -> Tensor:

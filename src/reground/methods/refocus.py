@@ -6,11 +6,13 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from reground.backbones.unet.grounding import SLOTS
+from reground.backbones.maps import Maps, average
+from reground.backbones.protocol import Step
 from reground.errors import InputError
-from reground.methods.base import Loss, Step, Updates
+from reground.methods.base import Loss, Updates
 from reground.methods.layout import Layout
-from reground.methods.maps import Maps, average, by_token, mean, peak
+from reground.methods.maps import by_token, mean, peak
+from reground.spec.scene import GROUNDING_SLOTS
 
 EARLY = 15  # until this step of 50 every term counts, even for tokens that are in place
 LATE_UPDATES = (10, 15, 20, 25, 30, 35)
@@ -68,13 +70,13 @@ class Refocus(Loss):
 def car(tokens: Tensor, layout: Layout, early: bool) -> Tensor:
     grid, terms = tokens.shape[1:], []
     for group in layout.groups:
-        own = tokens[list(group.tokens)][:, None]
-        inside = peak(own, torch.stack([area.cells(grid) for area in group.areas]))
+        words = tokens[list(group.tokens)][:, None]
+        inside = peak(words, torch.stack([area.cells(grid) for area in group.areas]))
         terms.append((1 - inside) * torch.where(inside < 0.1, 6, (inside < 0.2) | early))
         if others := [area.cells(grid) for area in layout.areas if area not in group.areas]:
-            astray = peak(own, torch.stack(others) & ~group.cells(grid))
+            astray = peak(words, torch.stack(others) & ~group.cells(grid))
             terms.append(astray * torch.where(astray > 0.15, 4, (astray > 0.1) | early))
-        terms.append(peak(own, ~layout.cells(grid)) * len(group.areas) / 2)
+        terms.append(peak(words, ~layout.cells(grid)) * len(group.areas) / 2)
     return torch.stack([term.sum() for term in terms]).sum() / len(layout.groups)
 
 
@@ -100,25 +102,25 @@ def slot(maps: Maps, layout: Layout) -> Tensor:
     for area in layout.areas:
         shares = mean(on_slots, area.cells(grid))
         # With reference images, a box has a slot in each of two sets.
-        others = [at for at in range(shares.shape[1]) if at % SLOTS != area.slot]
+        others = [at for at in range(shares.shape[1]) if at % GROUNDING_SLOTS != area.slot]
         terms.append(shares[:, others].amax(1).mean())
     return torch.stack(terms).sum() / len(layout.groups)
 
 
 def car_paper(tokens: Tensor, layout: Layout) -> Tensor:
-    own, cells = by_token(tokens, layout)
-    return (1 - peak(own, cells) + peak(own, ~cells)).mean()
+    words, cells = by_token(tokens, layout)
+    return (1 - peak(words, cells) + peak(words, ~cells)).mean()
 
 
 def car_mask(tokens: Tensor, layout: Layout) -> Tensor:
-    own, cells = by_token(tokens, layout)
-    return (1 - mean(own, cells) + mean(own, ~cells)).mean()
+    words, cells = by_token(tokens, layout)
+    return (1 - mean(words, cells) + mean(words, ~cells)).mean()
 
 
 def sar_paper(maps: Maps, layout: Layout) -> Tensor:
     attention = average(maps.self_attention)
     regions = [group.cells(attention.shape[:2]) for group in layout.groups for _ in group.tokens]
-    return torch.stack([(_leak(attention, own) * own).sum() / (~own).sum().clamp(min=1) for own in regions]).mean()
+    return torch.stack([(_leak(attention, box) * box).sum() / (~box).sum().clamp(min=1) for box in regions]).mean()
 
 
 def _leak(attention: Tensor, cells: Tensor) -> Tensor:

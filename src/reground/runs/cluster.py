@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reground.backbones.unet.loading import load_model
+from reground.backbones.loading import load_model
 from reground.errors import InputError, ReGroundError
 from reground.pipeline import Pipeline
 from reground.runs.chunk import Chunk
@@ -55,7 +55,11 @@ def run_on_cluster(
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot reach a Ray cluster at {quoted(address)}: {error}") from None
     model, left = worker.pipeline.model, [chunk.left() for chunk in chunks]
-    loading = {"source": model.source, "safety_checker": bool(model.safety_check), "offload": bool(model.offloads_from)}
+    loading = {
+        "source": model.source,
+        "safety_checker": bool(model.safety_check),
+        "offload": bool(model.offload_device),
+    }
     try:
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         ray.data.DataContext.get_current().enable_progress_bars = False

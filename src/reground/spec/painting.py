@@ -1,14 +1,12 @@
-"""Painting regions into a source image: which pixels change, what the model sees, and what a PNG keeps of it."""
+"""Which pixels of a source image are painted over, and how a saved image holds the others."""
 
 import math
 
-from PIL import Image, ImageChops, ImageFilter
+from PIL import Image, ImageChops
 
 from reground.spec import rasters
 from reground.spec.boxes import in_pixels
 from reground.spec.scene import Scene
-
-FEATHER = 1 / 64  # of the shorter side: how far beyond the regions a pixel may change
 
 
 def painted_pixels(scene: Scene, size: tuple[int, int]) -> Image.Image:
@@ -23,32 +21,9 @@ def painted_pixels(scene: Scene, size: tuple[int, int]) -> Image.Image:
     return painted
 
 
-def surroundings(scene: Scene, size: tuple[int, int]) -> Image.Image:
-    """The source image at `size`, with its regions filled smoothly from around them. What was there has no say."""
-    source = _source(scene)
-    known = source.convert("RGB").convert("RGBA")
-    known.paste((0, 0, 0, 0), mask=painted_pixels(scene, source.size))
-    known, filled = known.resize(size, Image.Resampling.BICUBIC), Image.new("RGBA", size, "gray")
-    for cell in (max(size), 64, 32, 16, 8, 4, 2):
-        coarse = known.resize((-(-size[0] // cell), -(-size[1] // cell)), Image.Resampling.BOX)
-        coarse.putalpha(coarse.getchannel("A").point(lambda cover: 255 * (cover > 15)))
-        filled.alpha_composite(coarse.resize(size, Image.Resampling.BILINEAR))
-    return Image.alpha_composite(filled, known).convert("RGB")
-
-
-def paint(scene: Scene, drawn: Image.Image) -> Image.Image:
-    """The source image, at its own size, with the regions of `drawn`."""
-    source = _source(scene)
-    painted = painted_pixels(scene, source.size)
-    spread = painted.filter(ImageFilter.BoxBlur(max(1, int(FEATHER * min(source.size)))))
-    weight = ImageChops.lighter(painted, spread.point(lambda level: min(255, 4 * level)))
-    source.paste(drawn.resize(source.size, Image.Resampling.LANCZOS).convert(source.mode), mask=weight)
-    return source
-
-
 def difference(scene: Scene, image: Image.Image) -> str:
-    """What turns a painted image back into its source outside the regions. It is zero but for the feather."""
-    change = ImageChops.subtract_modulo(_source(scene), image)
+    """What turns a painted image back into its source outside the regions. It is zero except in the blended margin."""
+    change = ImageChops.subtract_modulo(source_pixels(scene), image)
     change.paste(0, mask=painted_pixels(scene, image.size))
     return rasters.encode(change)
 
@@ -66,11 +41,11 @@ def without_painted_pixels(scene: Scene) -> Scene:
     """Scenes that are equal in this form make the same image."""
     if not scene.source_image:
         return scene
-    source = _source(scene)
+    source = source_pixels(scene)
     source.paste(0, mask=painted_pixels(scene, source.size))
     return scene.replace(source_image=rasters.encode(source))
 
 
-def _source(scene: Scene) -> Image.Image:
+def source_pixels(scene: Scene) -> Image.Image:
     assert scene.source_image
     return rasters.decode(scene.source_image).copy()

@@ -16,6 +16,7 @@ from reground.spec.values import Value, check_version, quoted
 SCENE_VERSION = 1
 MOST_CHARACTERS = 10_000
 MOST_REGIONS = 1000
+GROUNDING_SLOTS = 30  # GLIGEN attends to empty slots too, so their number is part of the trained model
 CORNERS = ("x0", "y0", "x1", "y1")
 
 

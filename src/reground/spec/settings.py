@@ -22,6 +22,7 @@ Classes = Annotated[
     Sequence[Text], Field(max_length=MOST_CLASSES), AfterValidator(lambda names: tuple(dict.fromkeys(names)))
 ]
 
+GROUNDING_SETTINGS: tuple[str, ...] = ("wiring", "gamma", "gamma_decay")
 WIRING_TITLES = {"parallel": "ReGround (parallel)", "sequential": "GLIGEN (sequential)"}
 METHOD_NAMES = (
     "refocus",

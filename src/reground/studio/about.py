@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from reground.backbones.unet.backbone import Model
+from reground.backbones.protocol import Backbone
 from reground.formats.scenes import scene_json
 from reground.shapes.world import VOCABULARY
 from reground.spec.scene import Region, Scene
@@ -26,15 +26,18 @@ PHOTO_EXAMPLE = Scene(
 )
 
 
-def describe(model: Model) -> About:
-    vocabulary = model.text.vocabulary
+def describe(model: Backbone) -> About:
+    vocabulary = model.defaults.vocabulary
     example = scene_json(SHAPES_EXAMPLE if vocabulary == VOCABULARY else PHOTO_EXAMPLE)
     return About(
         model=PurePath(model.source.model).name,
         vocabulary=list(vocabulary) if vocabulary else None,
-        example={"scene": example, "settings": {"verify": True} | ({} if model.grounded else {"methods": ["refocus"]})},
+        example={
+            "scene": example,
+            "settings": {"verify": True} | ({} if model.traits.grounded else {"methods": ["refocus"]}),
+        },
         defaults=model.defaults.settings.model_dump(mode="json"),
         presets={str(name): own for name, own in PRESETS.items()},
         settings_schema=Settings.model_json_schema()["properties"],
-        limits=Limits(side=2 * model.native_side),
+        limits=Limits(side=2 * model.traits.native_side),
     )

@@ -62,8 +62,7 @@ class Drawer:
     def _colour_map(self) -> Tensor:
         """Fitted to the latents of plain colours."""
         model, colours = self._pipeline.model, torch.tensor([*itertools.product((-0.8, 0.0, 0.8), repeat=3)])
-        model.summon("vae")
-        latents = model.vae.encode(colours[..., None, None].expand(-1, -1, 32, 32)).mean((2, 3)).cpu()
+        latents = model.encode(colours[..., None, None].expand(-1, -1, 32, 32)).mean((2, 3)).cpu()
         return torch.linalg.lstsq(
             torch.nn.functional.pad(latents, (0, 1), value=1), colours, 0.02, driver="gelsd"
         ).solution

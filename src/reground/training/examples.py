@@ -9,15 +9,14 @@ import torch
 from PIL import ImageOps
 from torch import Tensor
 
-from reground.backbones.unet.autoencoder import as_pixels
-from reground.backbones.unet.backbone import Model
-from reground.backbones.unet.grounding import SLOTS
+from reground.backbones.pixels import as_pixels
+from reground.backbones.protocol import Backbone
 from reground.errors import InputError, blaming
 from reground.formats.annotations.finding import visible_files
 from reground.formats.annotations.record import Annotated, Size
 from reground.spec import rasters
 from reground.spec.boxes import area, clipped
-from reground.spec.scene import Region, Scene
+from reground.spec.scene import GROUNDING_SLOTS, Region, Scene
 
 UNCONDITIONAL_SHARE = 0.1  # classifier-free guidance needs a model that also works with no prompt and no boxes
 LEAST_VISIBLE = 0.25  # of a box, after the crop
@@ -46,7 +45,7 @@ def find_pictures(images: Sequence[Annotated], folder: Path) -> list[Path]:
 class Examples:
     """Every image is cropped about its centre to a square of the model's size, as in GLIGEN's training."""
 
-    def __init__(self, model: Model, images: Sequence[Annotated], paths: Sequence[Path], batch_size: int) -> None:
+    def __init__(self, model: Backbone, images: Sequence[Annotated], paths: Sequence[Path], batch_size: int) -> None:
         self._model, self._paths, self._batch_size = model, paths, batch_size
         self._latent, self._scenes = lru_cache(CACHED_LATENTS)(self._encode), []
         for image, path in zip(images, paths, strict=True):
@@ -59,7 +58,7 @@ class Examples:
                     )
                 self._scenes.append(scene := _cropped(image, size))
                 for text in (scene.prompt, *(region.phrase for region in scene.regions)):
-                    model.text.check(text, "Its caption or class")
+                    model.check_text(text, "Its caption or class")
 
     def batch(self, number: int) -> tuple[Tensor, list[Scene]]:
         rng = Random(f"batch {number}")
@@ -70,7 +69,7 @@ class Examples:
     @torch.no_grad()
     def _encode(self, row: int) -> Tensor:
         picture = rasters.read_picture(self._paths[row]).convert("RGB")
-        return self._model.vae.encode(as_pixels([ImageOps.fit(picture, (self._model.native_side,) * 2)]))[0].cpu()
+        return self._model.encode(as_pixels([ImageOps.fit(picture, (self._model.traits.native_side,) * 2)]))[0].cpu()
 
 
 def _cropped(image: Annotated, size: Size) -> Scene:
@@ -80,4 +79,4 @@ def _cropped(image: Annotated, size: Size) -> Scene:
         y0, y1 = (0.5 + (y - 0.5) * zoom[1] for y in (y0, y1))
         if area(box := clipped((x0, y0, x1, y1))) >= LEAST_VISIBLE * area((x0, y0, x1, y1)):
             regions.append(Region(phrase=label, box=box))
-    return Scene(prompt=image.caption or "", regions=regions[:SLOTS])
+    return Scene(prompt=image.caption or "", regions=regions[:GROUNDING_SLOTS])

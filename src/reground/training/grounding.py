@@ -10,10 +10,10 @@ from diffusers import DDPMScheduler, UNet2DConditionModel
 from torch import Tensor
 
 from reground.backbones.unet.attention import Probe, Tap
-from reground.backbones.unet.backbone import Model
-from reground.backbones.unet.grounding import SLOTS, is_grounding_weight
+from reground.backbones.unet.backbone import UNetBackbone
+from reground.backbones.unet.grounding import is_grounding_weight
 from reground.backbones.unet.network import UNet
-from reground.spec.scene import Scene
+from reground.spec.scene import GROUNDING_SLOTS, Scene
 from reground.spec.settings import Wiring
 from reground.training.denoising import denoising_errors, draw_timesteps
 from reground.training.fit import accelerator, fit
@@ -25,7 +25,7 @@ POINTING_CELLS = 256  # the maps of finer layers would take too much memory
 TIMESTEP_EXPONENT = 0.7  # the layout is decided while there is much noise
 
 
-def add_grounding(base: Model) -> Model:
+def add_grounding(base: UNetBackbone) -> UNetBackbone:
     """A copy of a plain model's U-Net with fresh grounding layers."""
     plain = base.unet.module
     gated = UNet2DConditionModel.from_config(plain.config, attention_type="gated")
@@ -37,7 +37,7 @@ def add_grounding(base: Model) -> Model:
 
 
 def train_grounding(
-    model: Model,
+    model: UNetBackbone,
     batch_at: Callable[[int], tuple[Tensor, Sequence[Scene]]],
     *,
     steps: int,
@@ -78,11 +78,11 @@ def train_grounding(
 def _pointing_loss(attention: Tensor, scenes: Sequence[Scene]) -> Tensor:
     """Cross-entropy, in half of the heads, of attending to the box that holds a cell's centre, or to no box."""
     _, heads, rows, columns, _ = attention.shape
-    padded = [scene.boxes + [(0.0, 0.0, 0.0, 0.0)] * (SLOTS - len(scene.regions)) for scene in scenes]
+    padded = [scene.boxes + [(0.0, 0.0, 0.0, 0.0)] * (GROUNDING_SLOTS - len(scene.regions)) for scene in scenes]
     x0, y0, x1, y1 = torch.tensor(padded, device=attention.device)[:, None, None, None].unbind(-1)
     y = (torch.arange(rows, device=attention.device)[:, None, None] + 0.5) / rows
     x = (torch.arange(columns, device=attention.device)[:, None] + 0.5) / columns
     inside = (x0 <= x) & (x < x1) & (y0 <= y) & (y < y1)
-    on_slots = attention[:, : heads // 2, ..., -SLOTS:]
+    on_slots = attention[:, : heads // 2, ..., -GROUNDING_SLOTS:]
     right = torch.where(inside.any(-1), (on_slots * inside).sum(-1), 1 - (on_slots * (x1 > 0)).sum(-1))
     return -(right + 1e-4).log().mean()

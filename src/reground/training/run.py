@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save
 
 from reground.backbones.unet.grounding import is_grounding_weight
-from reground.backbones.unet.loading import load_model
+from reground.backbones.unet.loading import load_unet_backbone
 from reground.errors import InputError
 from reground.formats.annotations.record import Annotated
 from reground.formats.files import atomic_write
@@ -38,12 +38,14 @@ def train(
 ) -> None:
     """A plain model gets fresh grounding layers. One that has some goes on from them."""
     paths, team = find_pictures(images, folder), accelerator()
-    base = load_model(source.replace(dtype="float32"), team.device, safety_checker=False, expect_regions=False)
+    base = load_unet_backbone(
+        source.replace(dtype="float32"), team.device, safety_checker=False, offload=False, expect_regions=False
+    )
     if base.inpaints:
         raise InputError(f"{source.model} is an inpainting model. Train over a model that generates whole images.")
     examples = Examples(base, images, paths, batch_size)
     torch.manual_seed(seed)
-    model = base if base.grounded else add_grounding(base)
+    model = base if base.traits.grounded else add_grounding(base)
     learning_rate = learning_rate or RATE_TIMES_WIDTH / max(model.unet.module.config["block_out_channels"])
 
     work = output.with_name(f"{output.stem}.checkpoint")
@@ -67,7 +69,7 @@ def train(
             steps=steps,
             learning_rate=learning_rate,
             wiring=wiring,
-            pointing_steps=0 if base.grounded else min(POINTING_STEPS, steps // 2),
+            pointing_steps=0 if base.traits.grounded else min(POINTING_STEPS, steps // 2),
             checkpoint=work / "state.pt",
         )
     if team.is_main_process:

@@ -1,5 +1,8 @@
 """Choosing the device and the precision for the hardware at hand."""
 
+import ctypes
+import platform
+
 import torch
 
 from reground.errors import InputError
@@ -24,3 +27,9 @@ def choose_dtype(name: DTypeName | None, device: torch.device) -> torch.dtype:
         return torch.float16
     # Emulated bfloat16 is several times slower than float32.
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def trim_heap(latents: torch.Tensor) -> None:
+    """Call before a pass. glibc keeps what the last one freed, often in pieces too small to use: 0.5 GB for SD."""
+    if latents.is_cpu and latents[0, 0].numel() >= 48**2 and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

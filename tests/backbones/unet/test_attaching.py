@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from support import DATA, KITE, PETS, Payload, edit_json, gap, latents, levels_apart, load
 
 from reground import InputError, ModelError
-from reground.backbones.unet import attaching, loading, single_file
+from reground.backbones.unet import attaching, loading, resolving, single_file
 from reground.backbones.unet.grounding import is_grounding_weight
 from reground.formats.png import read_record
 
@@ -72,7 +72,7 @@ def test_grounding_moves_to_another_base_and_can_be_taken_off(plain, gligen):
     assert torch.equal(latents(moved, PETS, gamma=0), latents(plain, PETS.replace(regions=())))
     assert gap(latents(moved, PETS), latents(moved, PETS.replace(regions=PETS.regions[:1]))) > 1e-3
     bare = load(DATA / "gligen-2023", grounding="none")
-    assert not bare.model.grounded
+    assert not bare.model.traits.grounded
     assert torch.equal(latents(bare, WORDS), latents(gligen, WORDS, gamma=0))
 
 
@@ -88,9 +88,10 @@ def test_what_is_not_grounding_is_refused(base, tmp_path):
 def test_sd1_gets_the_default_grounding_only_for_boxes_and_says_so(base, gligen, monkeypatch, reground):
     monkeypatch.setattr(attaching, "is_sd1", lambda unet: True)
     monkeypatch.setattr(loading, "DEFAULT_GROUNDING", str(DATA / "gligen-2023"))
+    monkeypatch.setattr(resolving, "DEFAULT_GROUNDING", str(DATA / "gligen-2023"))
     result = (pipeline := load(base))(PETS, steps=2, seed=0)
     assert result.image == gligen(PETS, steps=2, seed=0).image
-    assert "was given those of" in result.warnings[0]
+    assert "layers are those of" in result.warnings[0]
     assert torch.equal(latents(pipeline, WORDS), latents(load(base, grounding="none"), WORDS))
     monkeypatch.setattr(loading, "DEFAULT_GROUNDING", "./absent.safetensors")
     assert reground("generate", "cat", "--model", base, "--steps", 1)[0] == 0

@@ -13,7 +13,6 @@ from reground.backbones.unet.attention import Probe, Tap
 from reground.backbones.unet.grounding import is_grounding_weight
 from reground.backbones.unet.network import UNet
 from reground.backbones.unet.text import Encoded
-from reground.engine.denoiser import Denoiser
 from reground.engine.guidance import Guidance
 from reground.methods import LayoutGuidance, Refocus, Step
 from reground.weights.devices import choose_dtype
@@ -65,11 +64,11 @@ def test_one_guided_step_in_bfloat16_has_finite_gradients(folder):
     job = pipeline.prepare(PETS, Settings(methods=["refocus:iterations=1"], width=side, height=side))
     noise, step = (
         torch.randn(1, 4, side // 8, side // 8, device=pipeline.model.device),
-        Step(0, 50, 981.0, 0.006, gate=1),
+        Step(0, 50, 981.0, 0.077, 0.997, gate=1),
     )
     with torch.no_grad():
-        denoiser = Denoiser(pipeline.model, [job])
-        moved = Guidance(job.methods[0], denoiser)(noise, step)
+        denoiser = pipeline.model.condition([job.conditioning], job.settings)
+        moved = Guidance(job.methods[0], pipeline.model, denoiser, [job])(noise, step)
         assert 0 < (moved - noise).norm() < torch.inf
         assert denoiser.predict(moved, step).isfinite().all()
 

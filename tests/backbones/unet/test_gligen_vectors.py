@@ -7,7 +7,7 @@ from diffusers.models.embeddings import GLIGENTextBoundingboxProjection
 from support import VECTORS, assert_matches
 
 from reground import Settings
-from reground.backbones.unet.block import Context, block_memories, run_block
+from reground.backbones.unet.block import Context, context_keys_values, run_block
 from reground.backbones.unet.grounding import box_features, grounding_tokens
 from reground.methods import Area, Group, Layout
 
@@ -48,7 +48,9 @@ BLOCK = VECTORS["block"][0]["authors_code"] | VECTORS["block"][0]["formula"]
 def test_block(name):
     wiring, _, gate = name.split("_")
     block = filled(BasicTransformerBlock(8, 2, 4, cross_attention_dim=6, attention_type="gated"), 0.3)
-    context = Context(block_memories(block, "", wave(5, 6, 0.45)[None], wave(2, 6, 1.1)[None]), wiring, float(gate))
+    context = Context(
+        context_keys_values(block, "", wave(5, 6, 0.45)[None], wave(2, 6, 1.1)[None]), wiring, float(gate)
+    )
     assert_matches(run_block(block, "", wave(3, 8, 0.7)[None], (1, 3), context)[0], BLOCK[name])
 
 

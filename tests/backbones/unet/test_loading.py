@@ -95,7 +95,7 @@ def test_a_model_has_its_own_defaults(checkpoint):
 
 def test_a_folder_named_shapes_is_written_with_a_dot(checkpoint, monkeypatch):
     monkeypatch.chdir(checkpoint.rename(checkpoint.with_name("shapes")).parent)
-    assert (load("shapes").model.native_side, load("./shapes").model.native_side) == (128, 64)
+    assert (load("shapes").model.traits.native_side, load("./shapes").model.traits.native_side) == (128, 64)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from support import DATA, FIGURES, KITE, PETS, gap, latents, load
 
 from reground import ModelError, Pipeline
-from reground.backbones.unet.autoencoder import as_pixels
+from reground.backbones.pixels import as_pixels
 from reground.shapes.world import Picture, random_picture, render, scene_of
 from reground.spec.source import split_weight
 from reground.training.denoising import denoising_errors, draw_timesteps

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from diffusers.models.attention_processor import Attention
 from torch import Tensor
 
 from reground.backbones.kernels import fused_attention
-
-Kind = Literal["self", "grounding", "cross"]
-Grid = tuple[int, int]  # rows, columns
+from reground.backbones.maps import Grid, Kind
 
 
 class Tap(NamedTuple):
@@ -20,8 +18,8 @@ class Tap(NamedTuple):
     kind: Kind
 
 
-class Memory(NamedTuple):
-    """Keys and values, each (batch, heads, tokens, head width)."""
+class KeysValues(NamedTuple):
+    """Each is (batch, heads, tokens, head width)."""
 
     keys: Tensor
     values: Tensor
@@ -59,19 +57,19 @@ class Probe:
         return probabilities
 
 
-def remember(layer: Attention, tokens: Tensor) -> Memory:
-    return Memory(_split_heads(layer, layer.to_k(tokens)), _split_heads(layer, layer.to_v(tokens)))
+def keys_values(layer: Attention, tokens: Tensor) -> KeysValues:
+    return KeysValues(_split_heads(layer, layer.to_k(tokens)), _split_heads(layer, layer.to_v(tokens)))
 
 
-def attend(layer: Attention, x: Tensor, memory: Memory, tap: Tap, grid: Grid, probe: Probe | None) -> Tensor:
-    """What the image tokens `x`, of shape (batch, cells, channels), read from `memory`."""
+def attend(layer: Attention, x: Tensor, source: KeysValues, tap: Tap, grid: Grid, probe: Probe | None) -> Tensor:
+    """What the image tokens `x`, of shape (batch, cells, channels), read from `source`."""
     queries = _split_heads(layer, layer.to_q(x))
     if probe and probe.watches(tap):
-        logits = (queries.float() * layer.scale) @ memory.keys.float().mT
+        logits = (queries.float() * layer.scale) @ source.keys.float().mT
         probabilities = probe.softmax(tap, logits.unflatten(2, grid)).flatten(2, 3)
-        read = probabilities.to(x.dtype) @ memory.values
+        read = probabilities.to(x.dtype) @ source.values
     else:
-        read = fused_attention(queries, memory.keys, memory.values)
+        read = fused_attention(queries, source.keys, source.values)
     return layer.to_out[0](read.transpose(1, 2).flatten(2))
 
 

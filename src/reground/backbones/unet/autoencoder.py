@@ -1,22 +1,15 @@
 """Between pixels and latents."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from diffusers import AutoencoderKL
 from PIL import Image
 from torch import Tensor
 
-from reground.errors import SamplingError
+from reground.backbones.pixels import as_images
 
 PIXELS_AT_ONCE = 256 * 256  # decoding needs more memory than denoising, so it goes in small batches
-
-
-def as_pixels(images: Sequence[Image.Image]) -> Tensor:
-    """RGB images of one size as (images, 3, height, width), from -1 to 1."""
-    return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(0, 3, 1, 2) / 127.5 - 1
 
 
 @dataclass(frozen=True)
@@ -45,9 +38,5 @@ class Autoencoder:
         latents = (latents / self.module.config["scaling_factor"]).to(self.module.dtype)
         images = []
         for chunk in latents.split(max(1, PIXELS_AT_ONCE // (latents[0, 0].numel() * self.factor**2))):
-            pixels = decode(chunk.contiguous(memory_format=torch.channels_last)).sample.float()
-            if not pixels.isfinite().all():
-                raise SamplingError("The VAE's output is not finite. Try a higher precision, such as float32.", "dtype")
-            levels = ((pixels + 1) * 127.5).round().clamp(0, 255).byte()
-            images += [Image.fromarray(image) for image in levels.permute(0, 2, 3, 1).cpu().numpy()]
+            images += as_images(decode(chunk.contiguous(memory_format=torch.channels_last)).sample)
         return images

@@ -1,34 +1,38 @@
-"""A loaded checkpoint."""
+"""Stable Diffusion's U-Net families, with or without GLIGEN's layers, as a backbone."""
 
-import ctypes
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from reground.backbones.defaults import ModelDefaults
+from reground.backbones.maps import Grid
+from reground.backbones.protocol import Conditioning, Traits
 from reground.backbones.unet.autoencoder import Autoencoder
 from reground.backbones.unet.controlnet import ControlNet
+from reground.backbones.unet.denoiser import UNetDenoiser
 from reground.backbones.unet.grounding import grounding_tokens
 from reground.backbones.unet.network import UNet
 from reground.backbones.unet.references import ReferenceEncoder
+from reground.backbones.unet.resolving import resolve
+from reground.backbones.unet.samplers import DiffusionSampler
 from reground.backbones.unet.text import TextEncoder
 from reground.spec import rasters
 from reground.spec.scene import Scene
+from reground.spec.settings import GROUNDING_SETTINGS, Settings
 from reground.spec.source import ModelSource
+from reground.weights.devices import trim_heap
 
 if TYPE_CHECKING:
-    from reground.backbones.unet.safety import SafetyChecker
-
-Part = Literal["encoders", "denoisers", "vae", "safety"]
-LARGE_SIDE = 512
+    from reground.backbones.safety import SafetyChecker
 
 
 @dataclass(frozen=True)
-class Model:
+class UNetBackbone:
     source: ModelSource
     text: TextEncoder = field(repr=False)
     unet: UNet = field(repr=False)
@@ -38,62 +42,75 @@ class Model:
     safety_check: "SafetyChecker | None" = field(default=None, repr=False)
     controlnet: ControlNet | None = field(default=None, repr=False)
     references: ReferenceEncoder | None = field(default=None, repr=False)
-    offloads_from: torch.device | None = None  # the device, if it holds only the part that is at work
-    grounded_unasked: bool = False  # a plain model that was given the default grounding layers
+    offload_device: torch.device | None = None
 
     @property
     def device(self) -> torch.device:
-        return self.offloads_from or self.unet.module.conv_in.weight.device
+        return self.offload_device or self.unet.module.conv_in.weight.device
 
     @property
     def dtype(self) -> torch.dtype:
         return self.unet.module.conv_in.weight.dtype
 
-    @property
-    def grounded(self) -> bool:
-        return hasattr(self.unet.module, "position_net")
+    @cached_property
+    def traits(self) -> Traits:
+        net, factor = self.unet.module, self.vae.factor
+        grounded = hasattr(net, "position_net")
+        unused = (() if grounded else GROUNDING_SETTINGS) + (() if self.controlnet else ("control_scale",))
+        return Traits(
+            native_side=net.config.sample_size * factor,
+            factor=factor,
+            stride=factor * 2 ** (len(net.down_blocks) - 1),
+            channels=net.config.out_channels,
+            width=net.conv_in.out_channels,
+            grounded=grounded,
+            hooks=frozenset(["loss", "edit", "split"]),
+            settings=frozenset(Settings.model_fields).difference(unused),
+            layers=self.unet.layers,
+        )
 
     @property
     def inpaints(self) -> bool:
         """Whether the U-Net also reads the picture that it paints into."""
         return self.unet.module.config.in_channels > self.unet.module.config.out_channels
 
-    @property
-    def native_side(self) -> int:
-        return self.unet.module.config.sample_size * self.vae.factor
+    def resolve(self, scene: Scene, settings: Settings) -> tuple[Settings, list[str]]:
+        return resolve(self, scene, settings)
+
+    def check_text(self, text: str, name: str, field: str | None = None) -> None:
+        self.defaults.check_words(text, name, field)
+        self.text.check(text, name, field)
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return self.text.spans(text)
+
+    def encode(self, pixels: Tensor, tiled: bool = False) -> Tensor:
+        return self.vae.encode(pixels, tiled)
+
+    def decode(self, latents: Tensor, tiled: bool = False) -> list[Image.Image]:
+        trim_heap(latents)
+        return self.vae.decode(latents, tiled)
+
+    def sampler(self, settings: Settings, grid: Grid) -> DiffusionSampler:
+        return DiffusionSampler(self.schedule, settings)
+
+    def condition(self, batch: Sequence[Conditioning], settings: Settings) -> UNetDenoiser:
+        return UNetDenoiser(self, batch, settings)
 
     def grounding_tokens(self, scenes: Sequence[Scene]) -> Tensor:
         regions = [region for scene in scenes for region in scene.regions]
-        self.summon("encoders")
         phrases, references = self.text.phrases([region.phrase for region in regions]), {}
-        if self.references and (images := {row: own.image for row, own in enumerate(regions) if own.image}):
+        if self.references and (images := {row: region.image for row, region in enumerate(regions) if region.image}):
             references = dict(zip(images, self.references([*map(rasters.decode, images.values())]), strict=True))
-        self.summon("denoisers")
         layouts = [scene.boxes for scene in scenes]
         return grounding_tokens(self.unet.module.position_net, phrases, layouts, references=references)
 
-    @torch.inference_mode(False)  # weights moved in that mode could not take part in guidance
-    def summon(self, part: Part) -> None:
-        """Call before using a part. With offloading, it takes the place of the others on the device."""
-        if self.offloads_from is None:
-            return
-        parts = self.parts()
-        wanted = parts.pop(part)
-        if any(next(module.parameters()).device.type != self.offloads_from.type for module in wanted):
-            for modules in parts.values():
-                nn.ModuleList(modules).cpu()
-            nn.ModuleList(wanted).to(self.offloads_from)
-
-    def release_freed_memory(self) -> None:
-        """Call before a pass. glibc keeps what the last one freed, often in pieces too small to use: 0.5 GB for SD."""
-        if self.device.type == "cpu" and self.native_side >= LARGE_SIDE and platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
-
-    def parts(self) -> dict[Part, list[nn.Module]]:
+    def parts(self) -> list[list[nn.Module]]:
+        """The groups of modules that are offloaded together."""
         vision = [self.references.encoder, self.references.projection] if self.references else []
-        return {
-            "encoders": [*self.text.modules.values(), *vision],
-            "denoisers": [net.module for net in (self.unet, self.controlnet) if net],
-            "vae": [self.vae.module],
-            "safety": [self.safety_check.checker] if self.safety_check else [],
-        }
+        return [
+            [*self.text.modules.values(), *vision],
+            [net.module for net in (self.unet, self.controlnet) if net],
+            [self.vae.module],
+            [self.safety_check.checker] if self.safety_check else [],
+        ]

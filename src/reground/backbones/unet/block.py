@@ -9,7 +9,8 @@ from diffusers.models.attention import BasicTransformerBlock, FeedForward, Gated
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from reground.backbones.unet.attention import Grid, Memory, Probe, Tap, attend, remember
+from reground.backbones.maps import Grid
+from reground.backbones.unet.attention import KeysValues, Probe, Tap, attend, keys_values
 from reground.spec.settings import Wiring
 
 RECOMPUTED_VALUES = 2**19  # of one image, in a layer's input
@@ -17,32 +18,34 @@ RECOMPUTED_VALUES = 2**19  # of one image, in a layer's input
 
 @dataclass(frozen=True)
 class Context:
-    """What a pass is conditioned on. The memories are the same at every step, so they are computed once."""
+    """What a pass is conditioned on. These keys and values are the same at every step, so they are computed once."""
 
-    memories: Mapping[Tap, Memory] = field(repr=False)
+    cached: Mapping[Tap, KeysValues] = field(repr=False)
     wiring: Wiring = "parallel"
     gate: float = 1.0
     added_to_time: Tensor | None = field(default=None, repr=False)  # SDXL's summary of the prompt and the size
 
     @property
     def rows(self) -> int:
-        return len(next(iter(self.memories.values())).keys)
+        return len(next(iter(self.cached.values())).keys)
 
     def select(self, rows: Sequence[int]) -> "Context":
         # A slice copies nothing.
         index = slice(rows.start, rows.stop) if isinstance(rows, range) else list(rows)
-        memories = {tap: Memory(k[index], v[index]) for tap, (k, v) in self.memories.items()}
+        cached = {tap: KeysValues(k[index], v[index]) for tap, (k, v) in self.cached.items()}
         added = None if self.added_to_time is None else self.added_to_time[index]
-        return replace(self, memories=memories, added_to_time=added)
+        return replace(self, cached=cached, added_to_time=added)
 
 
-def block_memories(block: BasicTransformerBlock, name: str, text: Tensor, boxes: Tensor | None) -> dict[Tap, Memory]:
+def context_keys_values(
+    block: BasicTransformerBlock, name: str, text: Tensor, boxes: Tensor | None
+) -> dict[Tap, KeysValues]:
     """The keys and values of the prompt's tokens and, if there are any, of the grounding tokens."""
-    memories = {Tap(name, "cross"): remember(block.attn2, text)}
+    cached = {Tap(name, "cross"): keys_values(block.attn2, text)}
     if boxes is not None:
         fuser = block.fuser
-        memories[Tap(name, "grounding")] = remember(fuser.attn, fuser.norm1(fuser.linear(boxes)))
-    return memories
+        cached[Tap(name, "grounding")] = keys_values(fuser.attn, fuser.norm1(fuser.linear(boxes)))
+    return cached
 
 
 def run_block(
@@ -50,32 +53,32 @@ def run_block(
 ) -> Tensor:
     """Condition image tokens `x` of shape (batch, cells, channels) on the boxes and the prompt."""
     normed = block.norm1(x)
-    x = x + attend(block.attn1, normed, remember(block.attn1, normed), Tap(name, "self"), grid, probe)
-    x = widen(x, context.rows)
+    x = x + attend(block.attn1, normed, keys_values(block.attn1, normed), Tap(name, "self"), grid, probe)
+    x = repeat_batch(x, context.rows)
 
     grounding, cross = Tap(name, "grounding"), Tap(name, "cross")
     grounded = x
-    if context.gate and grounding in context.memories:
+    if context.gate and grounding in context.cached:
         grounded = _fuse(block.fuser, x, grounding, grid, context, probe)
     # ReGround: the prompt is matched against features that the boxes have not yet changed.
     query = x if context.wiring == "parallel" else grounded
-    x = grounded + attend(block.attn2, block.norm2(query), context.memories[cross], cross, grid, probe)
+    x = grounded + attend(block.attn2, block.norm2(query), context.cached[cross], cross, grid, probe)
     return x + _feed_forward(block.ff, block.norm3(x))
 
 
 def _fuse(
     fuser: GatedSelfAttentionDense, x: Tensor, tap: Tap, grid: Grid, context: Context, probe: Probe | None
 ) -> Tensor:
-    """GLIGEN's gated self-attention. It discards what grounding tokens read, so they get no queries."""
+    """GLIGEN's gated self-attention. It discards the grounding tokens' outputs, so only cells make queries."""
     normed = fuser.norm1(x)
-    cells, boxes = remember(fuser.attn, normed), context.memories[tap]
-    memory = Memory(torch.cat([cells.keys, boxes.keys], 2), torch.cat([cells.values, boxes.values], 2))
-    x = x + context.gate * fuser.alpha_attn.tanh() * attend(fuser.attn, normed, memory, tap, grid, probe)
+    cells, boxes = keys_values(fuser.attn, normed), context.cached[tap]
+    joined = KeysValues(torch.cat([cells.keys, boxes.keys], 2), torch.cat([cells.values, boxes.values], 2))
+    x = x + context.gate * fuser.alpha_attn.tanh() * attend(fuser.attn, normed, joined, tap, grid, probe)
     return x + context.gate * fuser.alpha_dense.tanh() * _feed_forward(fuser.ff, fuser.norm2(x))
 
 
 def _feed_forward(layer: FeedForward, x: Tensor) -> Tensor:
-    """Its gradient needs twelve times the input's memory, so large layers compute that again and do not keep it."""
+    """Large layers use gradient checkpointing, since the backward pass needs twelve times the input's memory."""
     if x.requires_grad and x.shape[1] * x.shape[2] >= RECOMPUTED_VALUES:
         return checkpoint(_geglu, layer, x, use_reentrant=False, preserve_rng_state=False)
     return _geglu(layer, x)
@@ -88,6 +91,6 @@ def _geglu(layer: FeedForward, x: Tensor) -> Tensor:
     return outer(F.gelu(F.linear(x, *gates)).mul_(F.linear(x, *values)))
 
 
-def widen(x: Tensor, rows: int) -> Tensor:
-    """Repeat a batch up to `rows`. Guidance branches share one copy until conditioning tells them apart."""
+def repeat_batch(x: Tensor, rows: int) -> Tensor:
+    """The two branches of classifier-free guidance share one copy until their conditioning differs."""
     return x if len(x) == rows else torch.cat([x] * (rows // len(x)))

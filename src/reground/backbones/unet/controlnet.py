@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from reground.backbones.unet.block import Context, widen
+from reground.backbones.unet.block import Context, repeat_batch
 from reground.backbones.unet.network import Network
 
 
@@ -24,6 +24,6 @@ class ControlNet(Network):
     def __call__(self, latents: Tensor, timesteps: Tensor, context: Context, hint: Tensor) -> list[Tensor]:
         """What to add to each skip connection of the U-Net, and last to its middle block."""
         x, time = self._enter(latents, timesteps, context)
-        features = self._descend(x + widen(hint, len(x)), time, context, None)
+        features = self._descend(x + repeat_batch(hint, len(x)), time, context, None)
         outlets = [*self.module.controlnet_down_blocks, self.module.controlnet_mid_block]
-        return [widen(outlet(feature), context.rows) for outlet, feature in zip(outlets, features, strict=True)]
+        return [repeat_batch(outlet(feature), context.rows) for outlet, feature in zip(outlets, features, strict=True)]

@@ -7,9 +7,7 @@ from diffusers.models.embeddings import GLIGENTextBoundingboxProjection
 from torch import Tensor
 
 from reground.spec.boxes import Box
-
-# Empty slots are attended to like any other, so the number is part of the trained model.
-SLOTS = 30
+from reground.spec.scene import GROUNDING_SLOTS
 
 
 def is_grounding_weight(name: str) -> bool:
@@ -27,7 +25,7 @@ def grounding_tokens(
     net: GLIGENTextBoundingboxProjection,
     phrases: Tensor,
     layouts: Sequence[Sequence[Box]],
-    slots: int = SLOTS,
+    slots: int = GROUNDING_SLOTS,
     references: Mapping[int, Tensor] | None = None,
 ) -> Tensor:
     """Tokens of shape (layouts, slots, channels). `phrases` has one row of features for each box, in order.
@@ -43,7 +41,7 @@ def grounding_tokens(
     )
 
     def tokens(linears: torch.nn.Module, nothing: Tensor, features: Sequence[Tensor] | Tensor) -> Tensor:
-        return linears(torch.cat([torch.stack([nothing, *features]).to(nowhere), places], 1))[index]
+        return linears(torch.cat([torch.stack([row.to(places) for row in (nothing, *features)]), places], 1))[index]
 
     if not hasattr(net, "linears_image"):
         return tokens(net.linears, net.null_positive_feature, phrases)

@@ -1,4 +1,4 @@
-"""Putting a `Model` together from a checkpoint and what is added to it."""
+"""Putting a U-Net backbone together from a checkpoint and what is added to it."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from diffusers import AutoencoderKL, UNet2DConditionModel
 from reground.backbones.defaults import ModelDefaults
 from reground.backbones.unet import attaching
 from reground.backbones.unet.autoencoder import Autoencoder
-from reground.backbones.unet.backbone import Model
+from reground.backbones.unet.backbone import UNetBackbone
 from reground.backbones.unet.checkpoint import Checkpoint, read_config
 from reground.backbones.unet.controlnet import ControlNet
 from reground.backbones.unet.network import UNet, unsupported_features
@@ -23,10 +23,11 @@ from reground.spec.settings import Settings
 from reground.spec.source import DEFAULT_GROUNDING, NO_GROUNDING, ModelSource, split_weight
 from reground.weights.devices import choose_device, choose_dtype
 from reground.weights.hub import find_file, find_folder, names_a_file
+from reground.weights.offloading import enable_offloading
 from reground.weights.tensors import load_component, reading
 
 if TYPE_CHECKING:
-    from reground.backbones.unet.safety import SafetyChecker
+    from reground.backbones.safety import SafetyChecker
 
 SAFETY_PARTS = ("safety_checker", "feature_extractor")
 REFERENCE_PARTS = ("image_encoder", "image_project", "processor")
@@ -35,14 +36,9 @@ SDXL_SETTINGS = Settings(cfg=5)
 
 # Weights made in inference mode could not take part in guidance.
 @torch.inference_mode(False)
-def load_model(
-    source: ModelSource,
-    device: str | torch.device | None = None,
-    safety_checker: bool = True,
-    offload: bool = False,
-    expect_regions: bool = True,
-) -> Model:
-    """With `expect_regions`, a plain SD 1.x model gets the default grounding layers."""
+def load_unet_backbone(
+    source: ModelSource, device: str | torch.device | None, safety_checker: bool, offload: bool, expect_regions: bool
+) -> UNetBackbone:
     source, device = source.canonical(), choose_device(device)
     home = torch.device("cpu") if offload else device
     checkpoint = Checkpoint.open(source, SAFETY_PARTS if safety_checker else ())
@@ -50,7 +46,7 @@ def load_model(
     defaults = _defaults(checkpoint)
     dtype = choose_dtype(source.dtype or defaults.dtype, device)
 
-    unet, text = _load_unet(checkpoint, home, dtype), _load_text(checkpoint, defaults, home, dtype)
+    unet, text = _load_unet(checkpoint, home, dtype), _load_text(checkpoint, home, dtype)
     for lora in source.lora or ():
         from reground.backbones.unet.lora import merge_lora  # slow to import
 
@@ -65,7 +61,7 @@ def load_model(
 
     has_checker = safety_checker and checkpoint.has("safety_checker")
     takes_references = unet.config["attention_type"] == "gated-text-image"
-    return Model(
+    model = UNetBackbone(
         source=source,
         text=text,
         unet=UNet(unet),
@@ -75,9 +71,11 @@ def load_model(
         safety_check=_load_safety_checker(checkpoint, home, dtype) if has_checker else None,
         controlnet=_load_controlnet(source.controlnet, unet, home, dtype) if source.controlnet else None,
         references=_load_references(checkpoint, source.grounding, home, dtype) if takes_references else None,
-        offloads_from=device if offload else None,
-        grounded_unasked=unasked,
+        offload_device=device if offload else None,
     )
+    if offload:
+        enable_offloading(model.parts(), device)
+    return model
 
 
 def _defaults(checkpoint: Checkpoint) -> ModelDefaults:
@@ -113,19 +111,16 @@ def _load_unet(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype)
     return unet
 
 
-def _load_text(
-    checkpoint: Checkpoint, defaults: ModelDefaults, device: torch.device, dtype: torch.dtype
-) -> TextEncoder:
+def _load_text(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> TextEncoder:
     first = (
         checkpoint.tokenizer("tokenizer"),
         checkpoint.load(transformers.CLIPTextModel, "text_encoder", device, dtype),
     )
     if not checkpoint.has("text_encoder_2"):
-        return TextEncoder(*first, defaults.vocabulary)
+        return TextEncoder(*first)
     encoder = checkpoint.load(transformers.CLIPTextModelWithProjection, "text_encoder_2", device, dtype)
     return TwinTextEncoder(
         *first,
-        defaults.vocabulary,
         second=TextEncoder(checkpoint.tokenizer("tokenizer_2"), encoder),
         zeros_for_no_negative=checkpoint.config("model_index.json").get("force_zeros_for_empty_prompt", True),
     )
@@ -187,7 +182,7 @@ def _load_references(
 
 def _load_safety_checker(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> "SafetyChecker":
     # Importing it loads diffusers' pipelines, which a model without a checker can do without.
-    from reground.backbones.unet.safety import SafetyChecker, StableDiffusionSafetyChecker
+    from reground.backbones.safety import SafetyChecker, StableDiffusionSafetyChecker
 
     checker = checkpoint.load(StableDiffusionSafetyChecker, "safety_checker", device, dtype)
     return SafetyChecker(checker, checkpoint.image_processor("feature_extractor"))

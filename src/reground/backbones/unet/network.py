@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from diffusers import ControlNetModel, UNet2DConditionModel
 from torch import Tensor, nn
 
-from reground.backbones.unet.attention import Grid, Memory, Probe, Tap
-from reground.backbones.unet.block import Context, block_memories, run_block, widen
+from reground.backbones.maps import Layer
+from reground.backbones.unet.attention import KeysValues, Probe, Tap
+from reground.backbones.unet.block import Context, context_keys_values, repeat_batch, run_block
 from reground.backbones.unet.text import Encoded
 from reground.spec.settings import Wiring
 
@@ -43,18 +44,6 @@ def unsupported_features(config: Mapping[str, Any]) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class Layer:
-    """The place of a transformer block. `level` counts the halvings of the latent's size."""
-
-    name: str
-    stage: Literal["down", "mid", "up"]
-    level: int
-
-    def grid(self, latent: Grid) -> Grid:
-        return -(-latent[0] // 2**self.level), -(-latent[1] // 2**self.level)
-
-
 class Network:
     """The way down and the middle, which a U-Net and a ControlNet have in common."""
 
@@ -80,21 +69,25 @@ class Network:
     ) -> Context:
         """Conditioning from prompts, grounding tokens (batch, tokens, channels) and, for SDXL, the image's size."""
         net, states = self.module, text.states.to(self.module.dtype)
-        memories: dict[Tap, Memory] = {}
+        cached: dict[Tap, KeysValues] = {}
         for layer in self.layers:
-            memories |= block_memories(net.get_submodule(layer.name), layer.name, states, boxes)
+            cached |= context_keys_values(net.get_submodule(layer.name), layer.name, states, boxes)
         if text.summaries is None:
-            return Context(memories, wiring)
+            return Context(cached, wiring)
         # The original size, the corner of a crop from it, and the target size
         framing = net.add_time_proj(torch.tensor([*size[::-1], 0, 0, *size[::-1]], device=states.device))
         added = torch.cat([text.summaries, framing.flatten().expand(len(states), -1)], 1)
-        return Context(memories, wiring, added_to_time=net.add_embedding(added.to(states.dtype)))
+        return Context(cached, wiring, added_to_time=net.add_embedding(added.to(states.dtype)))
 
     def _enter(self, latents: Tensor, timesteps: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         net = self.module
         x = net.conv_in(latents.to(net.conv_in.weight.dtype, memory_format=torch.channels_last))
         time = net.time_embedding(net.time_proj(timesteps.reshape(-1)).to(x.dtype))
-        return (x, time) if context.added_to_time is None else (widen(x, context.rows), time + context.added_to_time)
+        return (
+            (x, time)
+            if context.added_to_time is None
+            else (repeat_batch(x, context.rows), time + context.added_to_time)
+        )
 
     def _descend(self, x: Tensor, time: Tensor, context: Context, probe: Probe | None) -> list[Tensor]:
         """The skip connections, and last the output of the middle block."""
@@ -117,7 +110,7 @@ class Network:
         tokens = _project(transformer.proj_in, transformer.norm(x).flatten(2).mT)
         for block in transformer.transformer_blocks:
             tokens = run_block(block, self._names[block], tokens, grid, context, probe)
-        return _project(transformer.proj_out, tokens).mT.unflatten(2, grid) + widen(x, len(tokens))
+        return _project(transformer.proj_out, tokens).mT.unflatten(2, grid) + repeat_batch(x, len(tokens))
 
 
 @dataclass
@@ -149,11 +142,13 @@ class UNet(Network):
         if deep.features is None or not deep.reuse:
             skips = self._descend(entry, time, context, probe)
             if control:
-                skips = [widen(skip, context.rows) + residual for skip, residual in zip(skips, control, strict=True)]
+                skips = [
+                    repeat_batch(skip, context.rows) + residual for skip, residual in zip(skips, control, strict=True)
+                ]
                 deep.control = control[0]
             deep.features = self._ascend(skips[1:], time, context, probe)
         last = net.up_blocks[-1]
-        x = torch.cat([deep.features, widen(entry, context.rows) + deep.control], 1)
+        x = torch.cat([deep.features, repeat_batch(entry, context.rows) + deep.control], 1)
         x = self._transform(last, -1, last.resnets[-1](x, time), context, probe)
         return net.conv_out(net.conv_act(net.conv_norm_out(x))).float()
 
@@ -162,7 +157,7 @@ class UNet(Network):
         x = skips.pop()
         for stage in self.module.up_blocks:
             for index, resnet in enumerate(stage.resnets[: len(skips)]):
-                x = torch.cat([x, widen(skips.pop(), len(x))], 1)
+                x = torch.cat([x, repeat_batch(skips.pop(), len(x))], 1)
                 x = self._transform(stage, index, resnet(x, time), context, probe)
             for upsampler in stage.upsamplers or ():
                 x = upsampler(x, skips[-1].shape[2:])

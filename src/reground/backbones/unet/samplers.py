@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import diffusers
 import torch
 from torch import Tensor
 
+from reground.backbones.protocol import Stage, Step
 from reground.errors import InputError
-from reground.methods import Step
 from reground.spec.settings import SamplerName, Settings
 
 # Each sampler's class, and the options that must not be inherited from the checkpoint's config.
@@ -43,18 +43,7 @@ def choose_sampler(name: SamplerName | None, schedule: Mapping[str, Any]) -> Sam
     return name
 
 
-class Stage(NamedTuple):
-    """One prediction. PNDM makes two in its first step, and only one of them `begins` it."""
-
-    step: Step
-    begins: bool
-    timestep: Tensor
-    scale: float  # from the scheduler's latent to one of unit variance
-
-
-class Sampler:
-    """One batch's way from noise to clean latents."""
-
+class DiffusionSampler:
     def __init__(self, schedule: Mapping[str, Any], settings: Settings) -> None:
         self._name, self._gates = choose_sampler(settings.sampler, schedule), settings.gates()
         class_name, options = _SCHEDULERS[self._name]
@@ -68,18 +57,21 @@ class Sampler:
         return noise * float(self._scheduler.init_noise_sigma)
 
     def stages(self) -> Iterator[Stage]:
-        """Call `advance` once for each."""
         scheduler, count = self._scheduler, len(self._gates)
         indices = [0, *range(count)] if self._name == "pndm" else range(count)
         # Rounding in the spacing can add a last timestep, which is then left out.
         for position, (index, timestep) in enumerate(zip(indices, scheduler.timesteps, strict=False)):
-            signal = float(scheduler.alphas_cumprod[round(float(timestep))])
-            step = Step(index, count, float(timestep), signal, self._gates[index])
+            alpha_bar = float(scheduler.alphas_cumprod[round(float(timestep))])
+            step = Step(index, count, float(timestep), alpha_bar**0.5, (1 - alpha_bar) ** 0.5, self._gates[index])
             scale = float(scheduler.scale_model_input(torch.ones(()), timestep))
-            yield Stage(step, position == 0 or index > 0, timestep, scale)
+            self._timestep = timestep
+            yield Stage(step, position == 0 or index > 0, scale)
 
-    def advance(
-        self, latents: Tensor, prediction: Tensor, stage: Stage, generators: Sequence[torch.Generator]
-    ) -> Tensor:
+    def advance(self, latents: Tensor, prediction: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
         noise = {"generator": list(generators)} if self._takes_generator else {}
-        return self._scheduler.step(prediction, stage.timestep, latents, **noise).prev_sample
+        return self._scheduler.step(prediction, self._timestep, latents, **noise).prev_sample
+
+    def clean(self, inputs: Tensor, prediction: Tensor, step: Step) -> Tensor:
+        if self._scheduler.config.prediction_type == "v_prediction":
+            return step.alpha * inputs - step.sigma * prediction
+        return (inputs - step.sigma * prediction) / step.alpha

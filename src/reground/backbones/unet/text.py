@@ -1,6 +1,5 @@
 """Prompts and phrases as the CLIP text encoders see them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +9,6 @@ from torch import Tensor
 from transformers import CLIPTokenizer
 
 from reground.errors import InputError
-from reground.spec.values import quoted
 
 
 class Encoded(NamedTuple):
@@ -22,7 +20,6 @@ class Encoded(NamedTuple):
 class TextEncoder:
     tokenizer: CLIPTokenizer
     encoder: Any
-    vocabulary: tuple[str, ...] | None = None  # None: any text
     clip_skip: int = 1  # prompts are read from this layer, counted from the last
 
     @property
@@ -35,15 +32,7 @@ class TextEncoder:
         return {"text_encoder": self.encoder}
 
     def check(self, text: str, name: str, field: str | None = None) -> None:
-        """Refuse text that the encoder would cut off or has never seen. `name` begins the message."""
-        if self.vocabulary is not None:
-            for word in re.findall(r"\w+|\S", text.lower()):
-                if word not in self.vocabulary:
-                    raise InputError(
-                        f"{name} has the word {quoted(word)}, which this model does not know. "
-                        f"Its vocabulary is: {' '.join(self.vocabulary)}",
-                        field,
-                    )
+        """Refuse text that the encoder would cut off. `name` begins the message."""
         count, limit = len(self.spans(text)) - 2, self.length - 2
         if count > limit:
             raise InputError(f"{name} has {count} tokens, and this model reads at most {limit}. Shorten it.", field)
@@ -52,8 +41,8 @@ class TextEncoder:
         """The characters that each token covers. The start and end tokens cover none."""
         return self.tokenizer(text, return_offsets_mapping=True, verbose=False)["offset_mapping"]
 
-    def rivals_end(self, text: str) -> int:
-        """Where the tokens that compete for attention end. An end token that is not also the padding takes it all."""
+    def text_end(self, text: str) -> int:
+        """`Maps.text_end`. Where the end token differs from the padding it draws most attention, so it is left out."""
         return -1 if self.tokenizer.pad_token == self.tokenizer.eos_token else len(self.spans(text)) - 1
 
     def prompts(self, texts: Sequence[str]) -> Tensor:
@@ -102,15 +91,15 @@ class TwinTextEncoder(TextEncoder):
     def modules(self) -> dict[str, Any]:
         return {"text_encoder": self.encoder, "text_encoder_2": self.second.encoder}
 
-    def rivals_end(self, text: str) -> int:
-        return self.second.rivals_end(text)
+    def text_end(self, text: str) -> int:
+        return self.second.text_end(text)
 
     def encode(self, prompts: Sequence[str], negatives: Sequence[str] = ()) -> Encoded:
         (first, _), (second, summaries) = (
             own.read([*prompts, *negatives], "max_length", self.clip_skip, normed=False) for own in (self, self.second)
         )
         heard = first.new_tensor(
-            [1] * len(prompts) + [bool(own) or not self.zeros_for_no_negative for own in negatives]
+            [1] * len(prompts) + [bool(text) or not self.zeros_for_no_negative for text in negatives]
         )
         return Encoded(torch.cat([first, second], -1) * heard[:, None, None], summaries * heard[:, None])
 

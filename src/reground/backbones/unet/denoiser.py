@@ -1,0 +1,110 @@
+"""The U-Net together with what one batch is conditioned on."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from reground.backbones.maps import Kind, Layer, Maps
+from reground.backbones.protocol import Conditioning, Step
+from reground.backbones.unet.attention import AllMapsTaken, Probe, Tap
+from reground.backbones.unet.network import DeepFeatures
+from reground.spec import rasters
+from reground.spec.scene import Scene
+from reground.spec.settings import Settings
+from reground.weights.devices import trim_heap
+
+if TYPE_CHECKING:
+    from reground.backbones.unet.backbone import UNetBackbone
+
+
+class UNetDenoiser:
+    """Its context has the conditional rows first and then, if guidance needs them, the unconditional ones."""
+
+    def __init__(self, model: "UNetBackbone", batch: Sequence[Conditioning], settings: Settings) -> None:
+        self._model, self._batch, self._settings = model, batch, settings
+        self._deep: dict[range, DeepFeatures] = defaultdict(DeepFeatures)
+
+        scenes, size = [image.scene for image in batch], batch[0].size
+        negatives = [scene.negative_prompt for scene in scenes] if settings.cfg != 1 else []
+        encoder = replace(model.text, clip_skip=settings.clip_skip or model.text.clip_skip)
+        text = encoder.encode([scene.prompt for scene in scenes], negatives)
+        for row, image in enumerate(batch):
+            text.states[row] = image.hooks.rewrite(text.states[row], encoder)
+        boxes = None
+        if model.traits.grounded and any(settings.gates()):
+            # The unconditional branch runs the grounding layers too, on empty slots.
+            boxes = model.grounding_tokens(scenes + [Scene(prompt="")] * len(negatives))
+        self._context = model.unet.context(text, boxes, settings.wiring, size)
+        if model.inpaints:  # it reads the known cells, and their mask, after the latent's channels
+            known = filter(None, (image.known for image in batch))
+            self._known = torch.stack([torch.cat([latent * cells, cells[None].to(latent)]) for latent, cells in known])
+        if model.controlnet:
+            images = [rasters.decode(scene.control_image) for scene in scenes if scene.control_image]
+            self._hint = model.controlnet.hint(images, size)
+            self._control_context = model.controlnet.context(text, size=size)
+
+    def predict(self, latents: Tensor, step: Step) -> Tensor:
+        count, settings = len(latents), self._settings
+        probe = self._probe(range(count), step, latents)
+
+        def run(rows: range, probe: Probe | None) -> Tensor:
+            deep = None
+            if settings.reuse > 1:
+                deep = self._deep[rows]
+                deep.reuse = step.index % settings.reuse > 0
+            return self._run(latents, step, rows, probe, deep)
+
+        if settings.cfg == 1 or step.index >= settings.cfg_share * step.count:
+            return run(range(count), probe)
+        if probe.edited:
+            conditional, unconditional = run(range(count), probe), run(range(count, 2 * count), None)
+        else:
+            conditional, unconditional = run(range(2 * count), None).chunk(2)
+        return unconditional + settings.cfg * (conditional - unconditional)
+
+    def observe(
+        self, latents: Tensor, step: Step, rows: Sequence[int], layers: Sequence[Layer], kinds: Collection[Kind]
+    ) -> list[Maps]:
+        """The pass ends at the last map."""
+        live = [kind for kind in kinds if kind != "grounding" or (self._model.traits.grounded and step.gate)]
+        probe = self._probe(rows, step, latents)
+        probe.taps, probe.stop_early = {Tap(layer.name, kind) for layer in layers for kind in live}, True
+        with suppress(AllMapsTaken):
+            self._run(latents, step, rows, probe)
+        split = {tap: attention.unbind() for tap, attention in probe.maps.items()}
+
+        def maps(image: int, kind: Kind) -> dict[Layer, Tensor]:
+            return {layer: split[Tap(layer.name, kind)][image] for layer in layers if kind in live}
+
+        ends = [self._model.text.text_end(self._batch[row].scene.prompt) for row in rows]
+        return [Maps(maps(at, "cross"), maps(at, "self"), maps(at, "grounding"), end) for at, end in enumerate(ends)]
+
+    def _probe(self, rows: Sequence[int], step: Step, latents: Tensor) -> Probe:
+        grid, hooks = (latents.shape[2], latents.shape[3]), [self._batch[row].hooks for row in rows]
+
+        def edit(tap: Tap, logits: Tensor) -> Tensor:
+            return torch.stack(
+                [hook.edit(image, tap.kind, step, grid) for hook, image in zip(hooks, logits, strict=True)]
+            )
+
+        return Probe(edited={kind for hook in hooks for kind in hook.edits(step)}, edit=edit)
+
+    def _run(
+        self, latents: Tensor, step: Step, rows: Sequence[int], probe: Probe | None, deep: DeepFeatures | None = None
+    ) -> Tensor:
+        model, timestep = self._model, torch.full((1,), step.timestep, device=latents.device)
+        trim_heap(latents)
+        images = [row % len(self._batch) for row in rows[: len(latents)]]
+        control: list[Tensor] = []
+        if model.controlnet and not (deep and deep.usable):
+            residuals = model.controlnet(latents, timestep, self._control_context.select(rows), self._hint[images])
+            control = [self._settings.control_scale * residual for residual in residuals]
+        if model.inpaints:
+            latents = torch.cat([latents, self._known[images]], 1)
+        context = replace(self._context.select(rows), gate=step.gate)
+        return model.unet(latents, timestep, context, probe, control, deep)

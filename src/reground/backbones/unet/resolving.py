@@ -1,0 +1,54 @@
+"""What a U-Net fills in, refuses and warns of before sampling."""
+
+from typing import TYPE_CHECKING
+
+from reground.backbones.unet.samplers import choose_sampler
+from reground.errors import InputError
+from reground.spec.scene import GROUNDING_SLOTS, Scene
+from reground.spec.settings import Settings
+from reground.spec.source import DEFAULT_GROUNDING
+
+if TYPE_CHECKING:
+    from reground.backbones.unet.backbone import UNetBackbone
+
+
+def resolve(model: "UNetBackbone", scene: Scene, settings: Settings) -> tuple[Settings, list[str]]:
+    borrowed = model.source.grounding == DEFAULT_GROUNDING
+    if borrowed and not scene.regions and "gamma" not in settings.given:
+        settings = settings.replace(gamma=0, gamma_decay=0)  # the model as its makers meant it
+    grounding = model.traits.grounded and any(settings.gates())
+    if grounding and len(scene.regions) > GROUNDING_SLOTS:
+        raise InputError(
+            f"{scene.region_name(GROUNDING_SLOTS)} has no slot: the scene has {len(scene.regions)} regions and the "
+            f"model takes {GROUNDING_SLOTS}. Remove some.",
+            f"regions.{GROUNDING_SLOTS}",
+        )
+    _check_pictures(model, scene)
+    layers = model.text.encoder.config.num_hidden_layers
+    if (skip := settings.clip_skip or model.text.clip_skip) > layers:
+        raise InputError(f"clip_skip is {skip}, and the text encoder has {layers} layers. Use fewer.", "clip_skip")
+
+    warnings = []
+    if borrowed and grounding:
+        warnings.append(f'The grounding layers are those of {DEFAULT_GROUNDING}. You can choose others, or "none".')
+    if not grounding and any(region.image for region in scene.regions):
+        warnings.append("Reference images have no effect while the grounding layers are off.")
+    return settings.replace(clip_skip=skip, sampler=choose_sampler(settings.sampler, model.schedule)), warnings
+
+
+def _check_pictures(model: "UNetBackbone", scene: Scene) -> None:
+    if model.inpaints and not scene.source_image:
+        raise InputError(
+            "This is an inpainting model, and the scene has no picture to paint into. Give one.", "source_image"
+        )
+    for index, region in enumerate(scene.regions):
+        if region.image and not model.references:
+            raise InputError(
+                f"{scene.region_name(index)} has a reference image, which this model cannot read. "
+                "Use a text-and-image checkpoint, such as anhnct/Gligen_Text_Image.",
+                f"regions.{index}.image",
+            )
+    if scene.control_image and not model.controlnet:
+        raise InputError("The scene has a control image, but no ControlNet is loaded. Load one.", "controlnet")
+    if model.controlnet and not scene.control_image:
+        raise InputError("A ControlNet is loaded, but the scene has no control image. Give one.", "control_image")
