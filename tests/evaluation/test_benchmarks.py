@@ -147,7 +147,7 @@ def test_nsr1k_excerpt(task, correct, count):
 
 def test_nsr1ks_own_boxes_score_as_detections_of_themselves():
     benchmark = load_benchmark("nsr1k-counting", EXCERPTS)
-    plain = [case for case in benchmark.cases if case.truth["sub-type"] != "comparison"]
+    plain = [case for case in benchmark.cases if not case.truth.is_comparison]
     evidence = [
         SimpleNamespace(detections=[Detection(r.phrase, r.box, 1) for r in case.scene.regions]) for case in plain
     ]

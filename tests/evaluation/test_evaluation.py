@@ -107,7 +107,7 @@ def test_a_run_that_cannot_be_scored_is_refused_before_it_starts(reground, argum
 def test_differences_are_paired():
     """A steady gain of a point is clear, although the cases differ by far more."""
     scores = np.linspace(0, 0.9, 30)
-    benchmark = Benchmark([Case("", PETS)] * 30, percentages, None, has_layouts=False)
+    benchmark = Benchmark([Case("", PETS, (), None)] * 30, percentages, None, has_layouts=False)
     marks = {
         name: [Mark(share("score", value + gain), pick=100 * gain) for value in scores]
         for name, gain in (("a", 0), ("b", 0.01))
@@ -127,7 +127,7 @@ def test_every_metric_runs_on_a_model_of_its_class_and_prompts_stay_text(gligen,
     names = dict.fromkeys(["clip", "pickscore"], tiny_judges.clip(tmp_path / "clip"))
     names |= {"fid": tiny_judges.inception(tmp_path / "inception.pt")}
     cases = [
-        Case(str(at), PETS.replace(prompt=prompt), ("cat", "dog"))
+        Case(str(at), PETS.replace(prompt=prompt), ("cat", "dog"), None)
         for at, prompt in enumerate(["<script>x</script>", "{{ 7*7 }}"])
     ]
     results = evaluate_images(
@@ -188,4 +188,4 @@ def test_masks_come_back_in_the_images_own_size(tmp_path):
 
 def test_a_class_that_the_detector_cannot_know_is_never_scored_as_zero(shapes):
     with pytest.raises(InputError, match='cannot know the class "cat"'):
-        Scorer(Benchmark([Case("0", PETS, ("circle", "cat"))], percentages, None), shapes.detector, [], {}, CPU)
+        Scorer(Benchmark([Case("0", PETS, ("circle", "cat"), None)], percentages, None), shapes.detector, [], {}, CPU)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +16,17 @@ from reground.verification.detection import Detection
 
 Tally = dict[str, float]  # counts that add up over cases, so that they can be resampled
 Scores = dict[str, float]
+Truth = TypeVar("Truth")  # what a benchmark's scorer needs beyond the scene. JSON can hold it
 
 
 @dataclass(frozen=True)
-class Case:
+class Case(Generic[Truth]):
     """`scene` has no regions if the benchmark has no layouts of its own."""
 
     id: str
     scene: Scene
-    classes: tuple[str, ...] = ()  # what a detector looks for
-    truth: Any = None
+    classes: tuple[str, ...]  # what a detector looks for
+    truth: Truth
     level: int = 0  # of difficulty
 
 
@@ -42,11 +43,11 @@ class Evidence(Protocol):
 
 
 @dataclass(frozen=True)
-class Benchmark:
-    cases: Sequence[Case]
+class Benchmark(Generic[Truth]):
+    cases: Sequence[Case[Truth]]
     summarize: Callable[[Tally], Scores]
-    score_image: Callable[[Case, Evidence], Tally]
-    score_layout: Callable[[Case, list[Detection]], Tally] | None = None  # in the layout's own order and pixels
+    score_image: Callable[[Case[Truth], Evidence], Tally]
+    score_layout: Callable[[Case[Truth], list[Detection]], Tally] | None = None  # boxes as written, in pixels
     has_layouts: bool = True
     needs: tuple[str, ...] = ()  # models beyond the detector
     notes: list[str] = field(default_factory=list)  # what was left out or changed, for the report

@@ -26,6 +26,6 @@ def load(data: Path | None, year: int, dropped: bool = False) -> Benchmark:
         present = sorted({label for label, _ in image.objects})
         gone = Random(number).sample(present, len(present) // 2) if dropped else []
         regions = [Region(phrase=label, box=box) for label, box in image.objects if label not in gone]
-        cases.append(Case(str(number), Scene(prompt=image.caption, regions=regions), classes))
+        cases.append(Case(str(number), Scene(prompt=image.caption, regions=regions), classes, None))
     note = f"{len(usable)} of {len(images)} images have 1 to {MOST_BOXES} boxes; {len(cases)} are taken."
     return Benchmark(cases, percentages, instance_success, notes=[note])

@@ -27,7 +27,7 @@ def load(data: Path | None) -> Benchmark:
                 notes.append(f"Mask {key} is left out. {str(error).split('. ')[0]}.")
             else:
                 scene = Scene(prompt=record["textual_condition"], regions=regions)
-                cases.append(Case(key, scene, tuple(dict.fromkeys(region.phrase for region in regions))))
+                cases.append(Case(key, scene, tuple(dict.fromkeys(region.phrase for region in regions)), None))
     return Benchmark(cases, percentages, _score, needs=("masks",), notes=notes)
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reground.errors import InputError, blaming
-from reground.evaluation.benchmark import Benchmark, Case, Evidence, Scores, Tally, find_file, percentages, share
+from reground.evaluation.benchmark import Benchmark, Case, Evidence, Scores, Tally, Truth, find_file, percentages, share
 from reground.formats.tables import read_table
 from reground.spec.boxes import Box, Relation, RelationKind
 from reground.spec.scene import Scene
@@ -18,6 +17,7 @@ from reground.verification.detection import Detection
 
 # One of these lists of relations must hold in full. Boxes are numbered by the case's classes.
 Requirement = list[list[Relation]]
+Counts = dict[str, int]  # how many of each class are wanted
 Row = dict[str, str]
 
 WORDS: dict[str, RelationKind] = {
@@ -36,7 +36,7 @@ COLOUR_ROWS, UNSCORED_COLOUR_ROWS = 501, ("131", "500")
 
 
 def load_counting(data: Path | None) -> Benchmark:
-    def read(row: Row) -> tuple[tuple[str, ...], dict[str, int]]:
+    def read(row: Row) -> tuple[tuple[str, ...], Counts]:
         # If both classes are the same, the second count replaces the first, as in the paper's code.
         wanted = {
             row[name].lower(): _count(row, number) for name, number in (("obj1", "n1"), ("obj2", "n2")) if row[name]
@@ -66,11 +66,11 @@ def load_color(data: Path | None) -> Benchmark:
             raise InputError("An object has no colour. Fill it in.")
         return _objects(row), colours
 
-    def score_layout(case: Case, found: list[Detection]) -> Tally:
+    def score_layout(case: Case[list[str]], found: list[Detection]) -> Tally:
         wanted = {f"{colour} {name}" for name, colour in zip(case.classes, case.truth, strict=True)}
         return share(f"{case.level}:accuracy", wanted <= {detection.label for detection in found})
 
-    def score_image(case: Case, evidence: Evidence) -> Tally:
+    def score_image(case: Case[list[str]], evidence: Evidence) -> Tally:
         if len(cases) == COLOUR_ROWS and case.id in UNSCORED_COLOUR_ROWS:
             return {}
         hues = np.round(np.asarray(evidence.image.convert("HSV"))[..., 0] * (180 / 255)) % 180
@@ -93,10 +93,8 @@ def colour_name(hues: NDArray[np.float64]) -> str:
     return next((name for limit, name in HUES if mean < limit), "red")
 
 
-def counting_benchmark(cases: Sequence[Case]) -> Benchmark:
-    """Each case's truth is the wanted count of each class."""
-
-    def score(case: Case, found: list[Detection]) -> Tally:
+def counting_benchmark(cases: Sequence[Case[Counts]]) -> Benchmark[Counts]:
+    def score(case: Case[Counts], found: list[Detection]) -> Tally:
         counts = [(wanted, sum(d.label == name for d in found)) for name, wanted in case.truth.items()]
         hits, wanted, seen = sum(map(min, counts)), sum(pair[0] for pair in counts), sum(pair[1] for pair in counts)
         level = f"{case.level}:"
@@ -108,10 +106,8 @@ def counting_benchmark(cases: Sequence[Case]) -> Benchmark:
     )
 
 
-def relation_benchmark(cases: Sequence[Case]) -> Benchmark:
-    """Each case's truth is a list of requirements."""
-
-    def score(case: Case, found: list[Detection]) -> Tally:
+def relation_benchmark(cases: Sequence[Case[list[Requirement]]]) -> Benchmark[list[Requirement]]:
+    def score(case: Case[list[Requirement]], found: list[Detection]) -> Tally:
         boxes = class_boxes(case, found)
         passed = boxes is not None and all(
             any(all(relation.holds(boxes) for relation in option) for option in requirement)
@@ -142,8 +138,8 @@ def _cases(
     file: str,
     prompt: str,
     columns: Sequence[str],
-    read: Callable[[Row], tuple[tuple[str, ...], Any]],
-) -> list[Case]:
+    read: Callable[[Row], tuple[tuple[str, ...], Truth]],
+) -> list[Case[Truth]]:
     """The first, second and last third of the rows are the three levels."""
     rows, cases = read_table(find_file(data, file), (prompt, *columns)), []
     for index, (place, row) in enumerate(rows.items()):

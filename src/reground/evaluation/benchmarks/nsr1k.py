@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, published, share
@@ -18,18 +18,29 @@ from reground.verification.detection import Detection
 MOST_COUNTING = 1000
 
 
-def load_counting(data: Path | None) -> Benchmark:
-    def score_image(case: Case, evidence: Evidence) -> Tally:
-        found = Counter(detection.label for detection in evidence.detections)
-        exact = sum(found[name] == count for name, count in case.truth["num_object"])
-        # A comparison adds two to the total and at most one to the hits, as in LayoutGPT's code.
-        hits = _counts_hold(case, found) if _is_comparison(case) else exact
-        return share("accuracy", hits, len(case.truth["num_object"])) | instance_success(case, evidence)
+class Counting(NamedTuple):
+    counts: list[tuple[str, int]]
+    is_comparison: bool
 
-    def score_layout(case: Case, layout: list[Detection]) -> Tally:
-        found, wanted = Counter(detection.label for detection in layout), case.truth["num_object"]
+
+class Spatial(NamedTuple):
+    subject: str
+    relation: str
+    other: str
+
+
+def load_counting(data: Path | None) -> Benchmark:
+    def score_image(case: Case[Counting], evidence: Evidence) -> Tally:
+        found = Counter(detection.label for detection in evidence.detections)
+        exact = sum(found[name] == count for name, count in case.truth.counts)
+        # A comparison adds two to the total and at most one to the hits, as in LayoutGPT's code.
+        hits = _counts_hold(case, found) if case.truth.is_comparison else exact
+        return share("accuracy", hits, len(case.truth.counts)) | instance_success(case, evidence)
+
+    def score_layout(case: Case[Counting], layout: list[Detection]) -> Tally:
+        found, wanted = Counter(detection.label for detection in layout), case.truth.counts
         tally = share("accuracy", _counts_hold(case, found))
-        if _is_comparison(case):
+        if case.truth.is_comparison:
             return tally
         hits = sum(min(found[name], count) for name, count in wanted)
         return (
@@ -42,12 +53,13 @@ def load_counting(data: Path | None) -> Benchmark:
 
 
 def load_spatial(data: Path | None) -> Benchmark:
-    def score_layout(case: Case, found: list[Detection]) -> Tally:
-        first, second = ([d.box for d in found if d.label == case.truth[key][0]] for key in ("obj1", "obj2"))
-        wanted = ("left", "right") if case.truth["relation"] == "next to" else (case.truth["relation"],)
+    def score_layout(case: Case[Spatial], found: list[Detection]) -> Tally:
+        subject, relation, other = case.truth
+        first, second = ([d.box for d in found if d.label == name] for name in (subject, other))
+        wanted = ("left", "right") if relation == "next to" else (relation,)
         return share("accuracy", any(_relation(a, b) in wanted for a, b in product(first, second)))
 
-    def score_image(case: Case, evidence: Evidence) -> Tally:
+    def score_image(case: Case[Spatial], evidence: Evidence) -> Tally:
         return score_layout(case, evidence.detections) | instance_success(case, evidence)
 
     cases = _cases(find_file(data, "spatial.val.json"))
@@ -93,23 +105,22 @@ def _cases(path: Path) -> list[Case]:
 
 
 def _case(record: dict[str, Any]) -> Case:
-    counting = "object_list" in record
-    things = record["object_list"] if counting else [record["obj1"], record["obj2"]]
-    truth = {key: record[key] for key in (("num_object", "sub-type") if counting else ("obj1", "obj2", "relation"))}
+    truth: Counting | Spatial
+    if "object_list" in record:
+        things, truth = record["object_list"], Counting(record["num_object"], record["sub-type"] == "comparison")
+    else:
+        things = [record["obj1"], record["obj2"]]
+        truth = Spatial(things[0][0], record["relation"], things[1][0])
     boxes = [(name, clipped((x, y, x + width, y + height))) for name, (x, y, width, height) in things]
     regions = [Region(phrase=name, box=box) for name, box in boxes if area(box)]
     classes = dict.fromkeys(name for name, _ in (*things, *record.get("num_object", ())))
     return Case(str(record["id"]), Scene(prompt=record["prompt"], regions=regions), tuple(classes), truth)
 
 
-def _is_comparison(case: Case) -> bool:
-    return bool(case.truth["sub-type"] == "comparison")
-
-
-def _counts_hold(case: Case, found: Counter[str]) -> bool:
-    if not _is_comparison(case):
-        return all(found[name] == count for name, count in case.truth["num_object"])
-    (first, count), (second, other) = case.truth["num_object"]
+def _counts_hold(case: Case[Counting], found: Counter[str]) -> bool:
+    if not case.truth.is_comparison:
+        return all(found[name] == count for name, count in case.truth.counts)
+    (first, count), (second, other) = case.truth.counts
     return found[first] == count and (found[second] < count, found[second] > count) == (other < count, other > count)
 
 
