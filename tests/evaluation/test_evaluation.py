@@ -16,9 +16,9 @@ from reground import InputError, Pipeline, Settings
 from reground.evaluation import judges
 from reground.evaluation.benchmark import Benchmark, Case, percentages, share
 from reground.evaluation.benchmarks import load_benchmark
-from reground.evaluation.benchmarks.grounded import instance_success
+from reground.evaluation.benchmarks.boxes import instance_success
 from reground.evaluation.images import evaluate_images
-from reground.evaluation.scoring import Mark, Scorer
+from reground.evaluation.scoring import ScoredImage, Scorer
 from reground.evaluation.summary import summarize_variants
 
 CPU = torch.device("cpu")
@@ -109,7 +109,7 @@ def test_differences_are_paired():
     scores = np.linspace(0, 0.9, 30)
     benchmark = Benchmark([Case("", PETS, (), None)] * 30, percentages, None, has_layouts=False)
     marks = {
-        name: [Mark(share("score", value + gain), pick=100 * gain) for value in scores]
+        name: [ScoredImage(share("score", value + gain), pick=100 * gain) for value in scores]
         for name, gain in (("a", 0), ("b", 0.01))
     }
     _, better = (row["scores"] for row in summarize_variants(benchmark, marks, (1, 1)))

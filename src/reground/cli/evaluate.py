@@ -25,37 +25,37 @@ def add_arguments(parser: ArgumentParser) -> None:
     kinds = parser.add_subparsers(required=True, metavar="WHAT")
     parsers = {}
     for kind in (layouts, detections, images, prompts, captions):
-        own = parsers[kind] = kinds.add_parser(
+        command = parsers[kind] = kinds.add_parser(
             kind.__name__, help=kind.__doc__, description=kind.__doc__, allow_abbrev=False
         )
-        own.set_defaults(kind=kind)
+        command.set_defaults(kind=kind)
         if kind is not detections:
-            own.add_argument("benchmark", metavar="BENCHMARK", help="such as shapes, coco2017 or hrs-spatial")
-            own.add_argument("--data", type=Path, metavar="DIR", help="the folder of the published files")
-            own.add_argument("--limit", type=int, metavar="N", help="take this many cases, evenly spread")
+            command.add_argument("benchmark", metavar="BENCHMARK", help="such as shapes, coco2017 or hrs-spatial")
+            command.add_argument("--data", type=Path, metavar="DIR", help="the folder of the published files")
+            command.add_argument("--limit", type=int, metavar="N", help="take this many cases, evenly spread")
         if kind in (layouts, detections, images):
-            own.add_argument("--json", action="store_true", help="print the scores as JSON")
+            command.add_argument("--json", action="store_true", help="print the scores as JSON")
 
     parsers[layouts].add_argument("--layouts", type=Path, required=True, metavar="FILE")
     parsers[detections].add_argument("--truth", type=Path, required=True, metavar="COCO.json")
     parsers[detections].add_argument("--detections", type=Path, required=True, metavar="RESULTS.json")
 
-    own = parsers[images]
-    own.add_argument(
+    command = parsers[images]
+    command.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="default evaluation-BENCHMARK; run again to resume"
     )
-    own.add_argument("--layouts", type=Path, metavar="FILE", help="for a benchmark that has only prompts")
-    own.add_argument(
+    command.add_argument("--layouts", type=Path, metavar="FILE", help="for a benchmark that has only prompts")
+    command.add_argument(
         "--metrics", nargs="*", choices=METRICS, help="beyond the benchmark's own; default clip, except on shapes"
     )
-    own.add_argument("--reference", type=Path, metavar="DIR", help="real pictures, for fid")
-    own.add_argument(
+    command.add_argument("--reference", type=Path, metavar="DIR", help="real pictures, for fid")
+    command.add_argument(
         "--judge", action="append", default=[], metavar="ROLE=MODEL", help=f"for one of {', '.join(JUDGES)}"
     )
-    add_variant_arguments(own, gammas=(1, 0.5, 0.3, 0.2, 0.1))
-    add_runner_arguments(own)
-    add_settings_arguments(own)
-    add_model_arguments(own)
+    add_variant_arguments(command, gammas=(1, 0.5, 0.3, 0.2, 0.1))
+    add_runner_arguments(command)
+    add_settings_arguments(command)
+    add_model_arguments(command)
 
     add_llm_arguments(parsers[captions])
     parsers[captions].add_argument("--device", help="for a local model; by default the fastest")

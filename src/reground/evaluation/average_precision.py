@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reground.errors import InputError
-from reground.evaluation.benchmark import Case, Scores, published
+from reground.evaluation.benchmark import Case, Scores, reading
 from reground.formats.files import parse_any_json, read_bytes, read_json
 from reground.spec.boxes import Box, in_pixels
 from reground.spec.values import quoted
@@ -17,14 +17,14 @@ Coco = dict[str, Any]
 
 def score_detections(truth: Path, detections: Path) -> Scores:
     """`ap`, `ap50` and `ap75` as fractions, from a COCO annotation file and a COCO results file."""
-    with published(truth):
+    with reading(truth):
         labelled = read_json(truth)
         known = {"image_id": {image["id"] for image in labelled["images"]}}
         known["category_id"] = {category["id"] for category in labelled["categories"]}
         _check(labelled["annotations"], known, truth)
         if all(annotation.get("iscrowd") for annotation in labelled["annotations"]):
             raise InputError("It has no boxes, so precision is not defined.")
-    with published(detections):
+    with reading(detections):
         results = parse_any_json(read_bytes(detections))
         results = _renumbered(results, labelled) if isinstance(results, dict) else results
         _check(results, known, truth)
@@ -78,8 +78,8 @@ def average_precision(truth: Coco, results: Sequence[Coco]) -> Scores:
         for at, record in enumerate(truth["annotations"], 1)
     ]
     ids = {
-        key: [{"id": at, "name": str(at)} for at in own.values()]
-        for key, own in (("images", images), ("categories", classes))
+        key: [{"id": at, "name": str(at)} for at in numbers.values()]
+        for key, numbers in (("images", images), ("categories", classes))
     }
     labelled = COCO(ids | {"annotations": annotations})
     evaluation = COCOeval_faster(
@@ -116,8 +116,8 @@ def coco_results(cases: Sequence[Case], detections: Sequence[Sequence[Detection]
     classes = _class_ids(cases)
     return [
         _record(at, classes[found.label], found.box, size) | {"score": found.score}
-        for at, own in enumerate(detections)
-        for found in own
+        for at, in_image in enumerate(detections)
+        for found in in_image
     ]
 
 

@@ -34,7 +34,7 @@ class Evidence(Protocol):
     """What a scorer may ask about one generated image."""
 
     image: Image.Image
-    detections: list[Detection]  # believed ones, best first, labelled with the case's classes
+    detections: list[Detection]  # those at or above the detector's threshold, best first
 
     def masks(self) -> list[NDArray[np.bool_]]:
         """One for each detection."""
@@ -82,7 +82,7 @@ def find_file(data: Path | None, *names: str) -> Path:
 
 
 @contextmanager
-def published(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     """Name the file in which a record does not have the published structure."""
     try:
         yield

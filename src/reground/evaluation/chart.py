@@ -29,8 +29,8 @@ def trade_off_chart(variants: Sequence[Mapping[str, Any]]) -> dict[str, Any] | N
         lines.setdefault(row["label"].replace(f", gamma {gamma:g}", ""), []).append(point)
     return {
         "lines": [
-            {"label": label, "points": own, "colour": COLOURS[at % len(COLOURS)]}
-            for at, (label, own) in enumerate(lines.items())
+            {"label": label, "points": points, "colour": COLOURS[at % len(COLOURS)]}
+            for at, (label, points) in enumerate(lines.items())
         ],
         "x": {"name": names[0], "ticks": x.ticks},
         "y": {"name": names[1], "ticks": y.ticks},

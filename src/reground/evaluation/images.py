@@ -10,7 +10,7 @@ from reground.errors import InputError, blaming
 from reground.evaluation.average_precision import coco_truth
 from reground.evaluation.benchmark import Benchmark
 from reground.evaluation.report import write_report
-from reground.evaluation.scoring import Mark, Scorer
+from reground.evaluation.scoring import ScoredImage, Scorer
 from reground.evaluation.summary import summarize_variants
 from reground.formats.files import write_json
 from reground.pipeline import Pipeline
@@ -138,6 +138,6 @@ def _reference_pictures(reference: Path | None, cases: int) -> list[Path]:
     return pictures
 
 
-def _mark(entry: Entry) -> Mark:
+def _mark(entry: Entry) -> ScoredImage:
     fields = {key: value for key, value in entry.items() if key not in ("file", "detections")}
-    return Mark(**fields, detections=[Detection(**found) for found in entry["detections"]])
+    return ScoredImage(**fields, detections=[Detection(**found) for found in entry["detections"]])

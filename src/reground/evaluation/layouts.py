@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reground.errors import InputError
-from reground.evaluation.benchmark import Benchmark, Case, published, total
+from reground.evaluation.benchmark import Benchmark, Case, reading, total
 from reground.formats.files import parse_any_json, read_bytes
 from reground.formats.scenes import read_scenes
 from reground.planning.repair import repair
@@ -19,14 +19,14 @@ from reground.spec.scene import Region, Scene
 from reground.spec.values import quoted
 from reground.verification.detection import Detection
 
-Written = list[tuple[str, tuple[float, ...]]]  # labels, and coordinates on the 512 canvas, as they were written
+RawLayout = list[tuple[str, tuple[float, ...]]]  # labels, and coordinates on the 512 canvas, as they were written
 
 
 @dataclass(frozen=True)
 class Layouts:
     """The layouts for each prompt or, in LayoutGPT's files, for each id."""
 
-    written: Mapping[str, Sequence[Written]]
+    written: Mapping[str, Sequence[RawLayout]]
     by_id: bool = False
 
     def key(self, case: Case) -> str:
@@ -37,13 +37,13 @@ def read_layouts(path: Path) -> Layouts:
     """Scenes in a `.jsonl` file, Attention Refocusing's {prompt: {labels, boxes}}, or LayoutGPT's list of records."""
     if path.suffix.lower() == ".jsonl":
         return Layouts({scene.prompt: [as_written(scene)] for scene in read_scenes(path)})
-    with published(path):
+    with reading(path):
         content = parse_any_json(read_bytes(path))
         if isinstance(content, dict):
             return Layouts(
                 {
-                    Scene(prompt=prompt).prompt: [_written(zip(own["labels"], own["boxes"], strict=True), 1)]
-                    for prompt, own in content.items()
+                    Scene(prompt=prompt).prompt: [_written(zip(layout["labels"], layout["boxes"], strict=True), 1)]
+                    for prompt, layout in content.items()
                 }
             )
         written = defaultdict(list)
@@ -52,26 +52,26 @@ def read_layouts(path: Path) -> Layouts:
         return Layouts(written, by_id=True)
 
 
-def as_written(scene: Scene) -> Written:
+def as_written(scene: Scene) -> RawLayout:
     return _written(zip((region.phrase for region in scene.regions), scene.boxes, strict=True), CANVAS)
 
 
-def _written(things: Any, scale: float) -> Written:
+def _written(things: Any, scale: float) -> RawLayout:
     return [(str(label or ""), tuple(scale * float(value) for value in box or ())) for label, box in things]
 
 
-def well_formed(layout: Written) -> bool:
+def well_formed(layout: RawLayout) -> bool:
     return all(label.strip() and len(box) == 4 for label, box in layout)
 
 
-def is_valid(layout: Written) -> bool:
+def is_valid(layout: RawLayout) -> bool:
     """By the Attention Refocusing paper's rule, which allows a box of no area."""
     return well_formed(layout) and all(
         0 <= box[0] <= box[2] <= CANVAS and 0 <= box[1] <= box[3] <= CANVAS for _, box in layout
     )
 
 
-def as_detections(layout: Written) -> list[Detection]:
+def as_detections(layout: RawLayout) -> list[Detection]:
     """Labels lose their case, digits and separators. Boxes are neither clipped nor reordered."""
     return [
         Detection(

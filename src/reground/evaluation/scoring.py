@@ -17,8 +17,8 @@ from reground.verification.detection import Detection, Detector
 
 
 @dataclass
-class Mark:
-    """All that is kept of one image's scoring."""
+class ScoredImage:
+    """What is stored of one image: enough to compute every score without it."""
 
     tally: Tally
     detections: list[Detection] = field(default_factory=list)  # down to a low score, for average precision
@@ -60,23 +60,25 @@ class Scorer:
         self.judges: dict[str, Any] = {role: makers[role]() for role in (*metrics, *benchmark.needs)}
         self.names = {role: names[role] for role in self.judges} | ({"detector": detector.name} if detector else {})
 
-    def __call__(self, case: Case, image: Image.Image) -> Mark:
-        detections, believed = [], []
+    def __call__(self, case: Case, image: Image.Image) -> ScoredImage:
+        detections, confident = [], []
         if self._detector:
             found = self._detector(image, case.classes)
             detections = [
                 Detection(name, d.box, d.score) for d in found for name in case.classes if d.label in self._labels[name]
             ]
             detections.sort(key=lambda detection: -detection.score)
-            believed = [detection for detection in detections if detection.score >= self._detector.threshold]
-        mark = Mark(self._benchmark.score_image(case, _Evidence(image, believed, self.judges)), detections[:100])
+            confident = [detection for detection in detections if detection.score >= self._detector.threshold]
+        scored = ScoredImage(
+            self._benchmark.score_image(case, _Evidence(image, confident, self.judges)), detections[:100]
+        )
         if "clip" in self.judges:
-            mark.tally |= share("clip_score", self.judges["clip"](image, case.scene.prompt)[0])
+            scored.tally |= share("clip_score", self.judges["clip"](image, case.scene.prompt)[0])
         if "pickscore" in self.judges:
-            mark.pick = self.judges["pickscore"](image, case.scene.prompt)[1]
+            scored.pick = self.judges["pickscore"](image, case.scene.prompt)[1]
         if "fid" in self.judges:
-            mark.features = self.judges["fid"](image)
-        return mark
+            scored.features = self.judges["fid"](image)
+        return scored
 
 
 @dataclass

@@ -5,7 +5,7 @@ from random import Random
 
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, find_file, percentages
-from reground.evaluation.benchmarks.grounded import instance_success
+from reground.evaluation.benchmarks.boxes import instance_success
 from reground.formats.annotations.coco import read_coco
 from reground.formats.files import read_json
 from reground.spec.scene import Region, Scene

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reground.errors import InputError
-from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, published, share
+from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, reading, share
 from reground.formats.files import read_json
 from reground.formats.segments import read_segments
 from reground.spec import rasters
@@ -18,7 +18,7 @@ SIDE = 64  # at which masks are compared
 
 def load(data: Path | None) -> Benchmark:
     path, cases, notes = find_file(data, "testset.json"), [], []
-    with published(path):
+    with reading(path):
         for key, record in read_json(path).items():
             picture = rasters.read_picture(path.parent / "testset_layout" / f"{key}.png")
             try:

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from reground.errors import InputError
-from reground.evaluation.benchmark import Benchmark, Case, find_file, published
+from reground.evaluation.benchmark import Benchmark, Case, find_file, reading
 from reground.evaluation.benchmarks.hrs import counting_benchmark, relation_benchmark
 from reground.formats.files import read_json
 from reground.formats.tables import read_table
@@ -42,7 +42,7 @@ def load_spatial(data: Path | None) -> Benchmark:
 
 def _labelled(data: Path | None, category: str, file: str) -> list[tuple[str, list[str]]]:
     rows, path = read_table(find_file(data, "drawbench.csv"), ("Prompts", "Category")).values(), find_file(data, file)
-    with published(path):
-        labels = {prompt.strip(): own for prompt, own in read_json(path).items()}
+    with reading(path):
+        labels = {prompt.strip(): classes for prompt, classes in read_json(path).items()}
         prompts = [row["Prompts"] for row in rows if row["Category"].lower() == category.lower()]
         return [(prompt, [label.lower() for label in labels[prompt]]) for prompt in prompts]

@@ -182,10 +182,10 @@ def _requirements(row: Row, pairs: dict[int, tuple[list[tuple[int, int]], list[t
     if len(_objects(row)) < 2:
         raise InputError("A relation needs two objects. Fill in obj2.")
     requirements = []
-    for column, own in zip(("rel1", "rel2"), pairs[len(_objects(row))], strict=True):
-        if own and row[column].lower() not in WORDS:
+    for column, related in zip(("rel1", "rel2"), pairs[len(_objects(row))], strict=True):
+        if related and row[column].lower() not in WORDS:
             raise InputError(f"{column} is {quoted(row[column])}. The relations are: {', '.join([*WORDS, *BETWEEN])}.")
-        requirements += [[[Relation(a, WORDS[row[column].lower()], b)]] for a, b in own]
+        requirements += [[[Relation(a, WORDS[row[column].lower()], b)]] for a, b in related]
     return requirements
 
 

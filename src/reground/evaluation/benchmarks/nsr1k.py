@@ -8,8 +8,8 @@ from random import Random
 from typing import Any, NamedTuple
 
 from reground.errors import InputError
-from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, published, share
-from reground.evaluation.benchmarks.grounded import instance_success
+from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, reading, share
+from reground.evaluation.benchmarks.boxes import instance_success
 from reground.formats.files import read_json, read_records
 from reground.spec.boxes import Box, area, clipped
 from reground.spec.scene import Region, Scene
@@ -83,7 +83,7 @@ def load_rewritten(data: Path | None, task: str) -> Benchmark:
     path = find_file(data, f"{task}.val.json").with_name(rewritten_file(task))
     if not path.exists():
         raise InputError(f"{path} is missing. Write it first with: reground evaluate captions nsr1k-gpt-{task}", "data")
-    with published(path):
+    with reading(path):
         written = read_json(path)
         cases = [
             replace(originals[key], scene=originals[key].scene.replace(prompt=caption))
@@ -100,7 +100,7 @@ def _boxless(cases: list[Case]) -> list[str]:
 
 
 def _cases(path: Path) -> list[Case]:
-    with published(path):
+    with reading(path):
         return [_case(record) for record in read_records(path)]
 
 

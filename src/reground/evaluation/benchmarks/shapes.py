@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, percentages, share
-from reground.evaluation.benchmarks.grounded import instance_success
+from reground.evaluation.benchmarks.boxes import instance_success
 from reground.shapes.world import SHAPES, describe, random_picture
 from reground.spec.scene import Region, Scene
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, published, share
+from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, reading, share
 from reground.formats.files import read_records
 from reground.spec.scene import Scene
 
@@ -18,7 +18,7 @@ class Question(NamedTuple):
 
 def load(data: Path | None) -> Benchmark[list[Question]]:
     path, questions = find_file(data, "tifa_v1.0_question_answers.json", "*question_answers.json"), defaultdict(list)
-    with published(path):
+    with reading(path):
         for record in read_records(path):
             questions[record["id"], record["caption"]].append(Question(*(record[key] for key in Question._fields)))
         cases = [Case(str(key), Scene(prompt=caption), (), asked) for (key, caption), asked in questions.items()]
