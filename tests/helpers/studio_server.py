@@ -13,7 +13,7 @@ from reground.studio.app import create_app
 class ScriptedChat:
     name = "scripted"
 
-    def __call__(self, messages, schema):
+    def __call__(self, messages, schema, check=None):
         left = 300 if "move" in messages[-1]["content"] else 20
         return f"green ring: ({left}, 100, {left + 200}, 300)"
 

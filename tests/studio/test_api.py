@@ -41,7 +41,7 @@ def picture(api, job, number=0):
 
 def test_a_job_makes_what_the_library_makes(api, shapes):
     job = ended(api, api.post("/api/jobs", json=JOB | {"count": 2, "against": {"wiring": "sequential", "gamma": 0.5}}))
-    shown = [(own["label"], own["seed"]) for own in job["entry"]["pictures"]]
+    shown = [(image["label"], image["seed"]) for image in job["entry"]["pictures"]]
     assert shown == [
         (label, seed)
         for seed in (3, 4)
@@ -70,13 +70,13 @@ def test_twenty_clients_get_their_own_images_or_a_clear_busy(api, shapes):
 
 def test_the_queue_is_bounded_and_cancelling_frees_it(api):
     jobs = [api.post("/api/jobs", json=LONG) for _ in range(10)]
-    assert [own.status_code for own in jobs] == [202] * 9 + [503]
+    assert [answer.status_code for answer in jobs] == [202] * 9 + [503]
     while not (running := api.get(f"/api/jobs/{jobs[0].json()['id']}?wait=0.05&preview=true").json())["preview"]:
         assert running["status"] == "running"
     assert 0 <= running["progress"] < 1
     assert find_background(rasters.decode(running["preview"]))[0] == "snow"
-    cancelled = [api.delete(f"/api/jobs/{own.json()['id']}") for own in reversed(jobs[:9])]
-    assert {ended(api, own)["status"] for own in cancelled} == {"cancelled"}
+    cancelled = [api.delete(f"/api/jobs/{answer.json()['id']}") for answer in reversed(jobs[:9])]
+    assert {ended(api, answer)["status"] for answer in cancelled} == {"cancelled"}
     assert ended(api, api.post("/api/jobs", json=JOB))["status"] == "done"
     assert len(api.get("/api/history").json()) == 1
 
@@ -174,8 +174,8 @@ def test_the_history_outlives_the_server_and_opens_entries_of_the_first_release(
         assert newest == job["entry"]
         assert old == json.loads(next(DATA.glob("stored/studio-1/*/entry.json")).read_text())
         again, _ = (
-            ended(api, api.post("/api/jobs", json=api.get(f"/api/history/{own['id']}/request").json()))
-            for own in (newest, old)
+            ended(api, api.post("/api/jobs", json=api.get(f"/api/history/{entry['id']}/request").json()))
+            for entry in (newest, old)
         )
         assert picture(api, again) == picture(api, job)
         assert api.get("/api/history", params={"before": newest["id"]}).json() == [old]

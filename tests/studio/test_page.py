@@ -33,7 +33,7 @@ def page(browser, shapes, tmp_path):
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda own: own.url.startswith((address, "data:", "blob:")) or faults.append(own.url))
+        page.on("request", lambda sent: sent.url.startswith((address, "data:", "blob:")) or faults.append(sent.url))
         page.goto(address)
         page.wait_for_selector("body.ready")
         yield page
@@ -92,8 +92,8 @@ def test_two_drawn_boxes_hold_their_shapes_in_the_downloaded_image(page, tmp_pat
     generate(page)
     expect(page.locator(".mark.found")).to_have_count(2)
     found = detect(Image.open(downloaded(page, tmp_path, "Download")))
-    assert sorted(own.label for own in found) == list(wanted)
-    assert min(iou(own.box, wanted[own.label]) for own in found) > 0.7
+    assert sorted(hit.label for hit in found) == list(wanted)
+    assert min(iou(hit.box, wanted[hit.label]) for hit in found) > 0.7
     page.get_by_label("Show boxes").uncheck()
     expect(page.locator(".mark").first).to_be_hidden()
 
@@ -204,8 +204,8 @@ def test_files_are_dropped_in_and_the_command_is_copied(page, tmp_path):
     made = downloaded(page, tmp_path, "Download")
     assert Image.open(made).size == (300, 200)
 
-    (tmp_path / "own.json").write_text(json.dumps({"prompt": "a ring", "seed": 9}))
-    page.set_input_files("#file", tmp_path / "own.json")
+    (tmp_path / "scene.json").write_text(json.dumps({"prompt": "a ring", "seed": 9}))
+    page.set_input_files("#file", tmp_path / "scene.json")
     expect(page.locator("#box-list li")).to_have_count(0)
     page.get_by_role("button", name="Copy command").click()
     expect(page.locator("#toast")).to_have_text("Copied")

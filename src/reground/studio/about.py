@@ -7,7 +7,7 @@ from reground.formats.scenes import scene_json
 from reground.shapes.world import VOCABULARY
 from reground.spec.scene import Region, Scene
 from reground.spec.settings import PRESETS, Settings
-from reground.studio.messages import About, Limits
+from reground.studio.schemas import About, Limits
 
 SHAPES_EXAMPLE = Scene(
     prompt="a red circle, a blue square and a yellow triangle on snow",
@@ -37,7 +37,7 @@ def describe(model: Backbone) -> About:
             "settings": {"verify": True} | ({} if model.traits.grounded else {"methods": ["refocus"]}),
         },
         defaults=model.defaults.settings.model_dump(mode="json"),
-        presets={str(name): own for name, own in PRESETS.items()},
+        presets={str(name): values for name, values in PRESETS.items()},
         settings_schema=Settings.model_json_schema()["properties"],
         limits=Limits(side=2 * model.traits.native_side),
     )

@@ -20,13 +20,13 @@ from reground.pipeline import Pipeline
 from reground.planning.planner import Planner, check_request
 from reground.studio.about import describe
 from reground.studio.command import equivalent_command
-from reground.studio.drawing import Drawer
+from reground.studio.generation import JobRunner
 from reground.studio.guard import Guard, refusal_response
 from reground.studio.history import History
-from reground.studio.messages import (
+from reground.studio.schemas import (
     About,
     Command,
-    Entry,
+    HistoryEntry,
     JobRequest,
     JobState,
     Opened,
@@ -35,9 +35,9 @@ from reground.studio.messages import (
     Problem,
     Refusal,
 )
-from reground.studio.opening import editable, open_upload
-from reground.studio.orders import placing, read_order, read_scene
+from reground.studio.submission import read_scene, read_submission, refusing
 from reground.studio.tasks import Task, Tasks
+from reground.studio.uploads import editable, open_upload
 
 FILE_BODY = {
     "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -58,9 +58,9 @@ def create_app(
     an OpenMP team, small operations take twice as long.
     """
     about, history, planner = describe(pipeline.model), History(history_folder), cache(load_planner)
-    tasks, drawer = (
+    tasks, runner = (
         Tasks(about.limits.waiting_jobs, worker or ThreadPoolExecutor(1)),
-        Drawer(pipeline, history, about.model),
+        JobRunner(pipeline, history, about.model),
     )
 
     @asynccontextmanager
@@ -87,7 +87,7 @@ def create_app(
     @app.post("/api/jobs", status_code=202, summary="Check a scene and queue its images")
     def add_job(request: JobRequest) -> JobState:
         tasks.check_room()
-        return _state(tasks.submit(partial(drawer.draw, read_order(pipeline, request, about.limits))))
+        return _state(tasks.submit(partial(runner.run, read_submission(pipeline, request, about.limits))))
 
     @app.get("/api/jobs/{id}", summary="A job's state, once it has ended or `wait` seconds have passed")
     async def get_job(id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, preview: bool = False) -> JobState:
@@ -104,7 +104,7 @@ def create_app(
     @app.post("/api/plan", summary="Have the language model lay a prompt out, or change a scene")
     async def plan(request: PlanRequest) -> Planned:
         scene = None if request.scene is None else await run_in_threadpool(read_scene, request.scene)
-        with placing("text"):
+        with refusing("text"):
             check_request(request.text)
         task = tasks.submit(lambda _: planner().edit(scene, request.text) if scene else planner().plan(request.text))
         await _ended(task, None)
@@ -115,15 +115,15 @@ def create_app(
     @app.post("/api/open", summary="Read a scene file, an earlier PNG or a photo", openapi_extra=FILE_BODY)
     async def open_file(request: Request, as_photo: bool = False) -> Opened:
         data = await request.body()
-        with placing("file"):
+        with refusing("file"):
             return await run_in_threadpool(open_upload, data, as_photo)
 
     @app.post("/api/command", summary="The command line that makes the same images")
     def get_command(request: JobRequest) -> Command:
-        return equivalent_command(read_order(pipeline, request, about.limits), pipeline.model.source)
+        return equivalent_command(read_submission(pipeline, request, about.limits), pipeline.model.source)
 
     @app.get("/api/history", summary="Finished jobs, the newest first")
-    def get_history(before: str | None = None, limit: Annotated[int, Query(ge=1, le=200)] = 40) -> list[Entry]:
+    def get_history(before: str | None = None, limit: Annotated[int, Query(ge=1, le=200)] = 40) -> list[HistoryEntry]:
         return list(islice(history.entries(before), limit))
 
     @app.get("/api/history/{id}/request", summary="What to post to /api/jobs to make an entry again")

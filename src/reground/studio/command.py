@@ -3,14 +3,16 @@
 import shlex
 
 from reground.spec.source import DEFAULT_MODEL, ModelSource
-from reground.studio.messages import Command
-from reground.studio.orders import Order
+from reground.studio.schemas import Command
+from reground.studio.submission import Submission
 
 
-def equivalent_command(order: Order, source: ModelSource) -> Command:
+def equivalent_command(submission: Submission, source: ModelSource) -> Command:
     """For the first column. A text that begins with a dash gets a space before it, or it would be read as a flag."""
-    scene, words = order.scene, ["reground", "generate"]
-    has_pictures = any([scene.source_image, scene.control_image, *(own.mask or own.image for own in scene.regions)])
+    scene, words = submission.scene, ["reground", "generate"]
+    has_pictures = any(
+        [scene.source_image, scene.control_image, *(region.mask or region.image for region in scene.regions)]
+    )
     if has_pictures:
         words += ["--scene", "scene.json"]
     else:
@@ -20,9 +22,9 @@ def equivalent_command(order: Order, source: ModelSource) -> Command:
         for region in scene.regions:
             words += ["--box", _text(region.phrase), *map(str, region.box or ())]
     model = {key: value for key, value in source.model_dump(mode="json").items() if value not in (None, DEFAULT_MODEL)}
-    for key, value in (order.settings.given_json() | model).items():
+    for key, value in (submission.settings.given_json() | model).items():
         words += _flags(key.replace("_", "-"), value)
-    words += ["-n", str(order.count)] if order.count > 1 else []
+    words += ["-n", str(submission.count)] if submission.count > 1 else []
     return Command(command=shlex.join(words), needs_scene_file=has_pictures)
 
 

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from reground.studio.messages import Refusal
+from reground.studio.schemas import Refusal
 
 COOKIE = "reground_token"
 HEADERS = {

@@ -9,7 +9,7 @@ from typing import Any
 
 from reground.formats.files import read_json, write_json
 from reground.result import Result
-from reground.studio.messages import Entry, Refusal
+from reground.studio.schemas import HistoryEntry, Refusal
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ class History:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds prompts and photos
         self._folder = folder
 
-    def add(self, entry: Entry, request: dict[str, Any], results: Sequence[Result]) -> None:
+    def add(self, entry: HistoryEntry, request: dict[str, Any], results: Sequence[Result]) -> None:
         folder = self._folder / entry.id
         for number, result in enumerate(results):
             if not result.flagged:
@@ -27,12 +27,12 @@ class History:
         write_json(folder / "request.json", request)
         write_json(folder / "entry.json", entry.model_dump(mode="json"))
 
-    def entries(self, before: str | None = None) -> Iterator[Entry]:
+    def entries(self, before: str | None = None) -> Iterator[HistoryEntry]:
         """The newest first. One that cannot be read is named in the log, and left on the disk."""
         for path in sorted(self._folder.glob("*/entry.json"), reverse=True):
             try:
                 if before is None or path.parent.name < before:
-                    yield Entry(**read_json(path))
+                    yield HistoryEntry(**read_json(path))
             except ValueError:
                 logger.warning("%s is damaged or from a later release, and is not shown.", path)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reground.errors import ReGroundError
-from reground.studio.messages import Refusal
+from reground.studio.schemas import Refusal
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Tasks:
             task = Task()
             task.future = self._executor.submit(task.do, work)
             self._tasks[task.id] = task
-            for old in [own for own in self._tasks.values() if own.future.done()][:-REMEMBERED]:
+            for old in [known for known in self._tasks.values() if known.future.done()][:-REMEMBERED]:
                 del self._tasks[old.id]
         return task
 

@@ -7,7 +7,7 @@ import { startEditor } from "./editor.js";
 import { startFiles } from "./files.js";
 import { generate, startGenerating } from "./generating.js";
 import { startHistory } from "./history.js";
-import { keepDraft, keptDraft } from "./keep.js";
+import { saveDraft, loadDraft } from "./drafts.js";
 import { startPlanning } from "./planning.js";
 import { startSettings } from "./settings.js";
 import * as store from "./store.js";
@@ -31,7 +31,7 @@ async function start() {
 
   startEditor();
   startBoxList();
-  const over = (base, own) => ({ ...base, ...about.presets[own.preset] });
+  const over = (base, settings) => ({ ...base, ...about.presets[settings.preset] });
   const defaults = () => over(about.defaults, store.draft.settings);
   startSettings(byId("settings"), "settings", about.settings_schema, defaults);
   const given = () => Object.entries(store.draft.settings).filter(([, value]) => value !== undefined);
@@ -40,8 +40,8 @@ async function start() {
   startFiles(about.limits);
   startPlanning();
   bindFields(about);
-  store.start((await keptDraft(about.model).catch(() => null)) ?? store.fromRequest(about.example));
-  store.onChange(() => keepDraft(about.model, store.draft));
+  store.start((await loadDraft(about.model).catch(() => null)) ?? store.fromRequest(about.example));
+  store.onChange(() => saveDraft(about.model, store.draft));
   await startHistory();
   startGenerating();
   document.body.classList.add("ready");

@@ -31,9 +31,9 @@ function figure({ url, label, seed, size, regions, passed }) {
   return node;
 }
 
-function mark({ phrase, box: [x0, y0, x1, y1], verdict: own, iou }) {
-  const title = own ? `${phrase}: ${own}${iou ? `, IoU ${iou.toFixed(2)}` : ""}` : phrase;
-  const node = element("div", { className: `mark ${own ?? ""}`, title }, element("span", {}, (SIGNS[own] ?? "") + phrase));
+function mark({ phrase, box: [x0, y0, x1, y1], verdict: outcome, iou }) {
+  const title = outcome ? `${phrase}: ${outcome}${iou ? `, IoU ${iou.toFixed(2)}` : ""}` : phrase;
+  const node = element("div", { className: `mark ${outcome ?? ""}`, title }, element("span", {}, (SIGNS[outcome] ?? "") + phrase));
   node.style.inset = [y0, 1 - x1, 1 - y1, x0].map((share) => `${share * 100}%`).join(" ");
   return node;
 }

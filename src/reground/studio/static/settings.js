@@ -12,7 +12,7 @@ const SEPARATORS = { methods: /\s*\+\s*(?=[a-z])/, classes: /\s*,\s*/ };
 export function startSettings(container, key, schema, defaults) {
   const names = Object.keys(schema).filter((name) => key === "settings" || name !== "seed");
   const fields = new Map(names.map((name) => [name, field(key, name, schema[name])]));
-  const group = (own) => element("div", { className: "fields" }, ...own.map((name) => fields.get(name)?.label));
+  const group = (members) => element("div", { className: "fields" }, ...members.map((name) => fields.get(name)?.label));
   const rare = names.filter((name) => !COMMON.includes(name));
   const summary = element("summary");
   container.append(group(COMMON), element("details", {}, summary, group(rare)));

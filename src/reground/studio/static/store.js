@@ -79,10 +79,10 @@ export function fromScene({ prompt, negative_prompt = "", regions = [], canvas, 
   return { prompt, negative_prompt, regions: inFractions, canvas, source_image, control_image };
 }
 
-export function requestOf(own) {
-  const request = { scene: sceneOf(own), settings: own.settings, count: own.count };
-  if (own.compare !== "gligen") return { ...request, against: own.compare ? own.against : null };
-  return { ...request, settings: { ...own.settings, wiring: "parallel" }, against: { wiring: "sequential" } };
+export function requestOf(edited) {
+  const request = { scene: sceneOf(edited), settings: edited.settings, count: edited.count };
+  if (edited.compare !== "gligen") return { ...request, against: edited.compare ? edited.against : null };
+  return { ...request, settings: { ...edited.settings, wiring: "parallel" }, against: { wiring: "sequential" } };
 }
 
 export function fromRequest({ scene, settings = {}, against = null, count = 1 }) {

@@ -11,8 +11,8 @@ from reground.formats.scenes import scene_json
 from reground.spec import rasters
 from reground.spec.boxes import in_pixels
 from reground.spec.scene import Scene
-from reground.studio.messages import Opened
-from reground.studio.orders import read_scene
+from reground.studio.schemas import Opened
+from reground.studio.submission import read_scene
 
 # Some of Pillow's other readers start programs.
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "AVIF")

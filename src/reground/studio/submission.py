@@ -12,11 +12,11 @@ from reground.formats.scenes import scene_json
 from reground.pipeline import Pipeline
 from reground.spec.scene import Scene
 from reground.spec.settings import WIRING_TITLES, Settings, random_seed
-from reground.studio.messages import JobRequest, Limits, Refusal
+from reground.studio.schemas import JobRequest, Limits, Refusal
 
 
 @dataclass(frozen=True)
-class Order:
+class Submission:
     scene: Scene
     settings: Settings  # as given, with the seed settled
     against: Settings | None
@@ -38,26 +38,26 @@ class Order:
 
 
 def read_scene(fields: Any) -> Scene:
-    with placing(None):
+    with refusing(None):
         refuse_paths(fields)
         return Scene(**_as_object(fields, "The scene"))
 
 
-def read_order(pipeline: Pipeline, request: JobRequest, limits: Limits) -> Order:
+def read_submission(pipeline: Pipeline, request: JobRequest, limits: Limits) -> Submission:
     if not 1 <= request.count <= limits.seeds:
         raise Refusal(f"The number of seeds is {request.count}. Use 1 to {limits.seeds}.", "count")
     scene, against = read_scene(request.scene), None
-    with placing("settings"):
+    with refusing("settings"):
         settings = Settings(**_as_object(request.settings or {}, "The settings"))
         seed = next(seed for seed in (scene.seed, settings.seed, random_seed()) if seed is not None)
         scene, settings = scene.replace(seed=None), settings.replace(seed=seed)
         columns = [_jobs(pipeline, scene, settings, request.count, limits)]
     if request.against is not None:
-        with placing("against"):
+        with refusing("against"):
             against = Settings(**_as_object(request.against, "The other settings")).replace(seed=None)
             columns.append(_jobs(pipeline, scene, against.over(settings), request.count, limits))
     labels = _labels([jobs[0].settings for jobs in columns])
-    return Order(scene, settings, against, list(zip(labels, columns, strict=True)))
+    return Submission(scene, settings, against, list(zip(labels, columns, strict=True)))
 
 
 def _jobs(pipeline: Pipeline, scene: Scene, settings: Settings, count: int, limits: Limits) -> list[Job]:
@@ -81,7 +81,10 @@ def _labels(columns: list[Settings]) -> list[str]:
     def words(key: str, value: Any) -> str:
         return f"{key} {(' + '.join(value) or 'none') if isinstance(value, list) else value}"
 
-    return [", ".join([WIRING_TITLES[own["wiring"]], *(words(key, own[key]) for key in differing)]) for own in values]
+    return [
+        ", ".join([WIRING_TITLES[column["wiring"]], *(words(key, column[key]) for key in differing)])
+        for column in values
+    ]
 
 
 def _as_object(fields: Any, name: str) -> dict[str, Any]:
@@ -91,7 +94,7 @@ def _as_object(fields: Any, name: str) -> dict[str, Any]:
 
 
 @contextmanager
-def placing(otherwise: str | None) -> Iterator[None]:
+def refusing(otherwise: str | None) -> Iterator[None]:
     """Refuse bad input at the part of the scene that it names, so that the page can show it there."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""Doing an order: progress, previews, and its entry in the history."""
+"""Running a job: progress, previews, and its entry in the history."""
 
 import itertools
 import time
@@ -13,19 +13,19 @@ from reground.pipeline import Pipeline
 from reground.result import Result
 from reground.spec import rasters
 from reground.studio.history import History
-from reground.studio.messages import Entry, Picture, Verdict
-from reground.studio.orders import Order
+from reground.studio.schemas import HistoryEntry, HistoryImage, Verdict
+from reground.studio.submission import Submission
 from reground.studio.tasks import Task
 
 VERDICTS = {True: "found", False: "missing", None: "unchecked"}
 
 
-class Drawer:
+class JobRunner:
     def __init__(self, pipeline: Pipeline, history: History, model_name: str) -> None:
         self._pipeline, self._history, self._model_name = pipeline, history, model_name
 
-    def draw(self, order: Order, task: Task) -> Entry:
-        started, steps = time.perf_counter(), sum(job.settings.steps for _, jobs in order.columns for job in jobs)
+    def run(self, submission: Submission, task: Task) -> HistoryEntry:
+        started, steps = time.perf_counter(), sum(job.settings.steps for _, jobs in submission.columns for job in jobs)
 
         def advance(images: int) -> None:
             task.progress = min(1.0, task.progress + images / steps)
@@ -38,18 +38,18 @@ class Drawer:
         task.check()
         columns = [
             [(label, result) for result in self._pipeline.run(jobs, progress=advance, watcher=watch)]
-            for label, jobs in order.columns
+            for label, jobs in submission.columns
         ]
         made = [pair for row in zip(*columns, strict=True) for pair in row]
-        entry = Entry(
+        entry = HistoryEntry(
             id=task.id,
-            prompt=order.scene.prompt,
+            prompt=submission.scene.prompt,
             model=self._model_name,
             seconds=time.perf_counter() - started,
             warnings=list(dict.fromkeys(warning for _, result in made for warning in result.warnings)),
             pictures=[_picture(f"api/history/{task.id}/{at}.png", *pair) for at, pair in enumerate(made)],
         )
-        self._history.add(entry, order.as_request(), [result for _, result in made])
+        self._history.add(entry, submission.as_request(), [result for _, result in made])
         return entry
 
     def _preview(self, latent: Tensor) -> str:
@@ -68,13 +68,15 @@ class Drawer:
         ).solution
 
 
-def _picture(url: str, label: str, result: Result) -> Picture:
+def _picture(url: str, label: str, result: Result) -> HistoryImage:
     report, scene = result.verification, result.scene
     regions = [Verdict(phrase=region.phrase, box=box) for region, box in zip(scene.regions, scene.boxes, strict=True)]
     if report:
         pairs = zip(regions, report.regions, strict=True)
-        regions = [own.model_copy(update={"verdict": VERDICTS[found.found], "iou": found.iou}) for own, found in pairs]
-    return Picture(
+        regions = [
+            region.model_copy(update={"verdict": VERDICTS[found.found], "iou": found.iou}) for region, found in pairs
+        ]
+    return HistoryImage(
         url=None if result.flagged else url,
         label=label,
         seed=result.seed,

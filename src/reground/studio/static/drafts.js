@@ -11,5 +11,5 @@ opening.onupgradeneeded = () => opening.result.createObjectStore("drafts");
 const database = finished(opening);
 const drafts = async (mode) => (await database).transaction("drafts", mode).objectStore("drafts");
 
-export const keepDraft = async (model, draft) => finished((await drafts("readwrite")).put(draft, model));
-export const keptDraft = async (model) => finished((await drafts("readonly")).get(model));
+export const saveDraft = async (model, draft) => finished((await drafts("readwrite")).put(draft, model));
+export const loadDraft = async (model) => finished((await drafts("readonly")).get(model));

@@ -52,7 +52,7 @@ class Verdict(BaseModel):
     iou: float | None = None
 
 
-class Picture(BaseModel):
+class HistoryImage(BaseModel):
     url: str | None = Field(description="None if the safety checker flagged it")
     label: str
     seed: int
@@ -61,7 +61,7 @@ class Picture(BaseModel):
     regions: list[Verdict]
 
 
-class Entry(BaseModel):
+class HistoryEntry(BaseModel):
     """A finished job, as the history keeps it."""
 
     version: Literal[1] = 1
@@ -70,7 +70,7 @@ class Entry(BaseModel):
     model: str
     seconds: float
     warnings: list[str]
-    pictures: list[Picture]
+    pictures: list[HistoryImage]
 
 
 class JobState(BaseModel):
@@ -78,7 +78,7 @@ class JobState(BaseModel):
     status: Literal["waiting", "running", "done", "failed", "cancelled"]
     progress: float = Field(default=0, description="from 0 to 1")
     preview: str | None = Field(default=None, description="a data URI of the image as it is now foreseen")
-    entry: Entry | None = None
+    entry: HistoryEntry | None = None
     problem: Problem | None = None
 
 
