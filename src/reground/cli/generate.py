@@ -23,7 +23,7 @@ MISSED_STATUS = 3  # every image was saved, but one has a region that was not fo
 
 
 @dataclass(frozen=True)
-class Order:
+class Target:
     place: str
     scene: Scene
     path: Path
@@ -53,34 +53,34 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     check_count(options.count, MOST_PER_SCENE)
     request = read_request(options)
-    orders = _orders(request, options)
+    targets = _targets(request, options)
     if options.plan:
-        orders = _orders(request := _planned(request, options), options)
+        targets = _targets(request := _planned(request, options), options)
     elif options.llm or options.llm_url:
         raise InputError("A language model is named, but nothing uses it. Add --plan.")
-    settings = request.settings.replace(seed=_first_seed(request, orders))
+    settings = request.settings.replace(seed=_first_seed(request, targets))
 
     pipeline, pending = load_pipeline(request.source, settings, options, request.has_regions), []
-    for index, order in enumerate(orders):
-        with blaming(order.place):
-            job = pipeline.prepare(order.scene, settings, index)
-        if order.earlier is None:
-            pending.append((order, job))
-        elif not order.earlier.makes_the_same_as(Record.of(job.scene, job.settings, pipeline.model.source)):
+    for index, target in enumerate(targets):
+        with blaming(target.place):
+            job = pipeline.prepare(target.scene, settings, index)
+        if target.earlier is None:
+            pending.append((target, job))
+        elif not target.earlier.makes_the_same_as(Record.of(job.scene, job.settings, pipeline.model.source)):
             raise InputError(
-                f"{order.path} exists and was made otherwise. Choose another folder, or replace it with --force."
+                f"{target.path} exists and was made otherwise. Choose another folder, or replace it with --force."
             )
-    warn(f"{order.place}: {warning}".removeprefix(": ") for order, job in pending for warning in job.warnings)
-    if done := len(orders) - len(pending):
-        warn([f"{done} of {len(orders)} images are there already, and are kept."])
+    warn(f"{target.place}: {warning}".removeprefix(": ") for target, job in pending for warning in job.warnings)
+    if done := len(targets) - len(pending):
+        warn([f"{done} of {len(targets)} images are there already, and are kept."])
 
     jobs, flagged, missed = [job for _, job in pending], False, False
     with progress_bar(sum(job.settings.steps for job in jobs)) as bar:
         results = pipeline.run(jobs, batch_size=options.batch_size, attention=options.attention, progress=bar.update)
-        for (order, job), result in zip(pending, results, strict=True):
+        for (target, job), result in zip(pending, results, strict=True):
             with bar.external_write_mode():
-                warn(f"{order.path}: {warning}" for warning in result.warnings if warning not in job.warnings)
-                _deliver(result, order.path, options)
+                warn(f"{target.path}: {warning}" for warning in result.warnings if warning not in job.warnings)
+                _deliver(result, target.path, options)
             flagged |= result.flagged
             missed |= result.verification is not None and result.verification.passed is False
     return 1 if flagged else MISSED_STATUS if missed else 0
@@ -101,7 +101,7 @@ def _planned(request: Request, options: Namespace) -> Request:
     )
 
 
-def _orders(request: Request, options: Namespace) -> list[Order]:
+def _targets(request: Request, options: Namespace) -> list[Target]:
     """Every image to make, with a path that is free or holds a finished image of an earlier run."""
     many_scenes = bool(options.scene) and options.scene.suffix.lower() == ".jsonl"
     output = options.output or Path("out" if many_scenes else "out.png")
@@ -109,20 +109,20 @@ def _orders(request: Request, options: Namespace) -> list[Order]:
     if many_scenes and named_png:
         raise InputError(f"A .jsonl file makes a folder of images, not {output}. Use -o {output.with_suffix('')}.")
     to_folder = many_scenes or (options.count > 1 and not named_png)
-    orders: list[Order] = []
+    targets: list[Target] = []
     for place, scene in request.scenes.items():
         for copy in range(options.count):
-            path = output / f"{len(orders):06}.png" if to_folder else output
+            path = output / f"{len(targets):06}.png" if to_folder else output
             if options.count > 1 and not to_folder:
                 path = output.with_stem(f"{output.stem}-{copy}")
             earlier = _earlier_record(path) if to_folder and not options.force else None
             if earlier is None:
-                for target in (path, *_extras(path, options).values()):
-                    check_png_path(target, overwrite=options.force)
-            orders.append(
-                Order(place, scene if scene.seed is None else scene.replace(seed=scene.seed + copy), path, earlier)
+                for file in (path, *_extras(path, options).values()):
+                    check_png_path(file, overwrite=options.force)
+            targets.append(
+                Target(place, scene if scene.seed is None else scene.replace(seed=scene.seed + copy), path, earlier)
             )
-    return orders
+    return targets
 
 
 def _earlier_record(path: Path) -> Record | None:
@@ -132,13 +132,13 @@ def _earlier_record(path: Path) -> Record | None:
         return None
 
 
-def _first_seed(request: Request, orders: list[Order]) -> int:
+def _first_seed(request: Request, targets: list[Target]) -> int:
     """The given seed, else that of the run being resumed, else a random one."""
     if request.settings.seed is not None:
         return request.settings.seed
-    for index, order in enumerate(orders):
-        if order.earlier and order.scene.seed is None:
-            return max(0, (order.earlier.settings.seed or 0) - index)
+    for index, target in enumerate(targets):
+        if target.earlier and target.scene.seed is None:
+            return max(0, (target.earlier.settings.seed or 0) - index)
     return random_seed()
 
 

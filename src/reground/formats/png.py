@@ -46,7 +46,7 @@ class Record(Value):
         return cls(scene=scene.replace(seed=None), settings=settings, model=model)
 
     def makes_the_same_as(self, other: "Record") -> bool:
-        ours, theirs = (own.replace(scene=painting.without_painted_pixels(own.scene)) for own in (self, other))
+        ours, theirs = (one.replace(scene=painting.without_painted_pixels(one.scene)) for one in (self, other))
         return ours == theirs
 
     @model_validator(mode="before")

@@ -26,7 +26,11 @@ class Chunk:
     def entries(self) -> dict[int, Entry]:
         """An entry is written after its image, and counts only while that image is there."""
         stored = read_json(self._record) if self._record.exists() else {}
-        return {int(at): own for at, own in stored.items() if not own["file"] or (self.folder / own["file"]).exists()}
+        return {
+            int(at): entry
+            for at, entry in stored.items()
+            if not entry["file"] or (self.folder / entry["file"]).exists()
+        }
 
     def write(self, entries: dict[int, Entry]) -> None:
         write_json(self._record, dict(sorted(entries.items())))

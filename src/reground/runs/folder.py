@@ -1,4 +1,4 @@
-"""A long run's folder: whose it is, and who is at work in it."""
+"""A run's output folder: which run it belongs to, and the locks of the processes that write to it."""
 
 import hashlib
 import json

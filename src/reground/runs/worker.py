@@ -43,10 +43,10 @@ class Worker(ABC, Generic[Plan]):
         indices = (index for _, index, _ in left)
         for results, meter in self._batches(job for _, _, job in left):
             cost = {"seconds": meter.seconds / len(results), "peak_bytes": meter.peak_bytes}
-            own = list(islice(indices, len(results)))
+            done = list(islice(indices, len(results)))
             with ThreadPoolExecutor(self.threads) as pool:
-                kept = (pool.map if self.threads > 1 else map)(partial(self.keep, chunk), own, results)
-                entries |= {index: entry | cost for index, entry in zip(own, kept, strict=True)}
+                kept = (pool.map if self.threads > 1 else map)(partial(self.keep, chunk), done, results)
+                entries |= {index: entry | cost for index, entry in zip(done, kept, strict=True)}
             chunk.write(entries)
             if progress:
                 progress(len(results))
