@@ -12,7 +12,7 @@ from reground.errors import InputError
 from reground.formats.files import check_writable
 from reground.formats.scene_lines import SceneLines
 from reground.runs.chunk import CHUNK_SCENES, Chunk, chunks_of
-from reground.runs.folder import alone, check_folder, claim_folder, working
+from reground.runs.folder import alone, check_folder, claim_folder, resumed_settings, working
 from reground.runs.runner import Runner
 from reground.spec.phrases import spellings
 from reground.spec.settings import MOST_CLASSES, Settings
@@ -38,11 +38,12 @@ class Dataset:
         folder, source = folder.absolute(), source.canonical()
         check_writable(folder / "run.json", overwrite=True)
         lines = SceneLines.index(scenes.absolute(), CHUNK_SCENES)
-        plan = DatasetSpec(lines, _for_datasets(settings, lines))
+        plan = DatasetSpec(lines, _for_datasets(resumed_settings(folder, settings), lines))
         run = {
-            "scenes": lines.digest,
-            "settings": plan.settings.given_json(),
-            "model": source.relative_to(folder).model_dump(exclude_none=True) | {"safety_checker": safety_checker},
+            "scenes": lines,
+            "settings": plan.settings,
+            "model": source,
+            "safety_checker": safety_checker,
         }
         # A model on the Hub may change between two runs, so the first run's commit is used.
         commit = check_folder(folder, run).get("commit")
@@ -70,7 +71,7 @@ class Dataset:
 
         worker = Labeller(pipeline, self.plan, runner.batch_size)
         warn(worker.check(pending))
-        claim_folder(self.folder, self.run | {"commit": pipeline.model.source.revision})
+        claim_folder(self.folder, self.run, commit=pipeline.model.source.revision)
         with working(self.folder, runner.shard):
             (self.folder / "summary.json").unlink(missing_ok=True)
             runner.run(worker, pending, progress)

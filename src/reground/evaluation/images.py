@@ -16,7 +16,8 @@ from reground.formats.files import write_json
 from reground.pipeline import Pipeline
 from reground.result import Result
 from reground.runs.chunk import Chunk, Entry, chunks_of, entries_of
-from reground.runs.folder import alone, claim_folder, digest, working
+from reground.runs.folder import alone, claim_folder, working
+from reground.runs.identity import digest
 from reground.runs.runner import Runner
 from reground.runs.worker import Progress, Worker
 from reground.spec import rasters

@@ -11,19 +11,29 @@ from reground.spec.values import quoted
 
 def resolve_paths(scene: dict[str, Any], folder: Path) -> None:
     """Make the paths in a scene's JSON, which are relative to its `folder`, usable from anywhere."""
-    for holder, key in _paths(scene):
-        holder[key] = str(folder / holder[key].replace("\\", "/"))
+    for holder, key in named_files(scene):
+        holder[key] = str(found_from(folder, holder[key]))
 
 
 def refuse_paths(scene: Any) -> None:
     """For JSON from someone else, which must not make us read this machine's files."""
-    for holder, key in _paths(scene):
+    for holder, key in named_files(scene):
         raise InputError(f"The {key} names the file {quoted(holder[key])}. Only embedded pictures are read from here.")
 
 
-def _paths(scene: Any) -> Iterator[tuple[dict[str, Any], str]]:
+def found_from(folder: Path, name: str) -> Path:
+    return folder / name.replace("\\", "/")
+
+
+def named_files(scene: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    """The picture fields that hold a path."""
+    return ((holder, key) for holder, key in picture_fields(scene) if not holder[key].startswith(PREFIX))
+
+
+def picture_fields(scene: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each object and key under which a scene's JSON has text for a mask or picture."""
     regions = scene.get("regions") if isinstance(scene, dict) else None
     of_regions = [(region, key) for region in regions for key in ("mask", "image")] if isinstance(regions, list) else []
     for holder, key in [(scene, "control_image"), (scene, "source_image"), *of_regions]:
-        if isinstance(holder, dict) and isinstance(holder.get(key), str) and not holder[key].startswith(PREFIX):
+        if isinstance(holder, dict) and isinstance(holder.get(key), str):
             yield holder, key

@@ -10,6 +10,7 @@ from PIL.PngImagePlugin import PngInfo
 from pydantic import model_validator
 
 from reground.errors import InputError, blaming
+from reground.formats import legacy
 from reground.formats.files import atomic_write, check_writable, parse_json
 from reground.formats.paths import refuse_paths
 from reground.spec import painting
@@ -19,7 +20,7 @@ from reground.spec.source import ModelSource
 from reground.spec.values import Value, check_version
 
 CHUNK = "reground"
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 SOURCE_KEY = "source_difference"
 
 # AUTOMATIC1111's names
@@ -35,7 +36,7 @@ _SAMPLER_TITLES = {
 
 
 class Record(Value):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     scene: Scene
     settings: Settings
     model: ModelSource
@@ -51,8 +52,8 @@ class Record(Value):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_version(cls, fields: Any) -> Any:
-        return check_version(fields, RECORD_VERSION, "The image's metadata")
+    def _upgrade(cls, fields: Any) -> Any:
+        return legacy.upgrade_record(check_version(fields, RECORD_VERSION, "The image's metadata"))
 
 
 def check_png_path(path: Path, *, overwrite: bool) -> None:

@@ -4,22 +4,32 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Self, TextIO
 
 from reground.errors import InputError
 from reground.formats.files import atomic_write
+from reground.formats.paths import found_from, named_files
 from reground.formats.scenes import parse_scene, scene_json
+from reground.spec.fingerprints import fingerprint
+from reground.spec.rasters import split_colour
 from reground.spec.scene import Scene, tidy_text
+
+DIGEST_BYTES = 8
+MOST_LISTED = 10
 
 
 @dataclass(frozen=True)
 class SceneLines:
     path: Path
     count: int
-    digest: str  # the same whatever the line ends and blank lines
+    digests: bytes = field(
+        repr=False
+    )  # of the first scene, the first two, ..., with pictures' contents for their paths
+    text_digests: bytes = field(repr=False)  # the same of the lines as they are written, whatever their ends
     phrases: frozenset[str]
     starts: dict[int, tuple[int, int]]  # for the first scene of each stretch: its offset, and the lines before it
     stamp: tuple[int, int]  # the file's size and time of change
@@ -30,21 +40,46 @@ class SceneLines:
             raise InputError(
                 f"{path} is not a .jsonl file of scenes. Make one with reground convert or reground sample."
             )
-        digest, phrases, starts, count = hashlib.sha256(), set[str](), {0: (0, 0)}, 0
+        digest, text_digest, digests, text_digests = hashlib.sha256(), hashlib.sha256(), bytearray(), bytearray()
+        contents, missing = cache(fingerprint), dict[Path, int]()
+        phrases, starts, count = set[str](), {0: (0, 0)}, 0
         with _opened(path) as file:
             for count, (number, line) in enumerate(_lines(file, 0), 1):
-                digest.update(line.encode())
                 try:
-                    phrases.update(region["phrase"].strip() for region in json.loads(line).get("regions", ()))
-                except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+                    fields = json.loads(line)
+                    phrases.update(region["phrase"].strip() for region in fields.get("regions", ()))
+                    for holder, key in named_files(fields):
+                        name, colour = split_colour(holder[key])
+                        if (picture := found_from(path.parent, name)).is_file():
+                            holder[key] = contents(picture), colour
+                        else:
+                            missing.setdefault(picture, number)
+                    digest.update(json.dumps(fields, sort_keys=True).encode())
+                except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
                     parse_scene(line, f"{path}, line {number}", path.parent)  # says what is wrong
+                text_digest.update(line.encode())
+                digests += digest.digest()[:DIGEST_BYTES]
+                text_digests += text_digest.digest()[:DIGEST_BYTES]
                 if count % stretch == 0:
                     starts[count] = (file.tell(), number)
         if not count:
             raise InputError(f"{path} is empty. Write a scene on each line.")
-        return cls(
-            path, count, digest.hexdigest()[:16], frozenset(map(tidy_text, phrases)) - {""}, starts, _stamp(path)
-        )
+        if missing:
+            listed = ", ".join(f"{picture} (line {number})" for picture, number in islice(missing.items(), MOST_LISTED))
+            raise InputError(
+                f"{path} names pictures that are missing, {len(missing)} in all: {listed}. "
+                "Put them there, or mend the paths, which start from that file's folder."
+            )
+        tidy = frozenset(map(tidy_text, phrases)) - {""}
+        return cls(path, count, bytes(digests), bytes(text_digests), tidy, starts, _stamp(path))
+
+    @property
+    def digest(self) -> str:
+        return self.digests[-DIGEST_BYTES:].hex()
+
+    def extends(self, digest: str | None) -> bool:
+        """Whether the file is, or begins with, the scenes that had this digest."""
+        return digest is not None and bytes.fromhex(digest) in self.digests
 
     def read(self, indices: range) -> Iterator[tuple[str, Scene]]:
         """One stretch, each scene with the place that messages should name."""

@@ -1,7 +1,5 @@
 """A run's output folder: which run it belongs to, and the locks of the processes that write to it."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,10 +10,15 @@ from typing import Any, Self, TypeVar
 from filelock import FileLock, Timeout
 
 from reground.errors import InputError
+from reground.formats import legacy
 from reground.formats.files import read_json, write_json
+from reground.formats.scene_lines import SceneLines
+from reground.runs.identity import describe
+from reground.spec.settings import Settings
+from reground.spec.source import ModelSource
 from reground.spec.values import check_version, quoted
 
-VERSION = 1
+VERSION = 2
 PROBE_SECONDS = 1  # another run may hold a lock for a moment, to see whether it is free
 
 Item = TypeVar("Item")
@@ -37,40 +40,58 @@ class Shard:
         return items[self.index :: self.count]
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
-
-
 def check_folder(folder: Path, run: Mapping[str, Any]) -> dict[str, Any]:
-    """Refuse a folder that is neither empty nor begun by `run`. Returns all that was recorded about its run."""
+    """Refuse a folder that is neither empty nor begun by `run`. Returns all that was recorded about its run.
+
+    `run` holds whatever decides the folder's contents, as values that `describe` takes. None, False and empty values
+    are the same as absent ones, so a new option with such a default matches older folders. A file of scenes may grow.
+    """
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name a folder.")
-    visible = any(not path.name.startswith(".") for path in folder.glob("*"))
-    if not (folder / "run.json").exists():
-        if visible:
+    if not (earlier := _recorded(folder)):
+        if any(not path.name.startswith(".") for path in folder.glob("*")):
             raise InputError(f"{folder} has files that this command did not make. Choose another folder.")
         return {}
-    earlier = check_version(read_json(folder / "run.json"), VERSION, str(folder))
-    for key, value in json.loads(json.dumps(run)).items():
-        if (before := earlier.get(key)) != value:
+    described = describe(run)
+    if earlier.get("version") == 1:
+        earlier = legacy.upgrade_run(earlier, folder, run, described)
+    for key, value in described.items():
+        before = earlier.get(key)
+        if not (run[key].extends(before) if isinstance(run[key], SceneLines) else (before or None) == (value or None)):
             raise InputError(
-                f"{folder} was made with other {key}{_first_change(before, value)}. "
-                "Repeat the command that made it, or choose another folder."
+                f"{folder} was made with other {key}{_first_change(before, value, run[key])}. "
+                "Repeat the command that made it with the same files, or choose another folder."
             )
     return earlier
 
 
-def _first_change(before: Any, now: Any) -> str:
+def claim_folder(folder: Path, run: Mapping[str, Any], **notes: Any) -> None:
+    """Check the folder, and record that it belongs to `run`. `notes` are recorded too, and may change between runs."""
+    with alone(folder):
+        record = check_folder(folder, run) | describe(run) | notes | {"version": VERSION}
+        if record != _recorded(folder):
+            write_json(folder / "run.json", record)
+
+
+def resumed_settings(folder: Path, settings: Settings) -> Settings:
+    """`settings` over the defaults under which the folder was begun, if a release has changed those since."""
+    return legacy.run_settings(_recorded(folder), settings)
+
+
+def _recorded(folder: Path) -> dict[str, Any]:
+    path = folder / "run.json"
+    return check_version(read_json(path), VERSION, str(folder)) if path.is_file() else {}
+
+
+def _first_change(before: Any, now: Any, value: object) -> str:
+    if isinstance(value, SceneLines):
+        return f": {value.path} has changed, or a picture that it names"
     if not isinstance(before, dict) or not isinstance(now, dict):
         return ""
-    key = next(key for key in before | now if before.get(key, ...) != now.get(key, ...))
+    key = next(key for key in now | before if before.get(key, ...) != now.get(key, ...))
+    if isinstance(value, ModelSource) and key in (value.canonical().fingerprints or ()):
+        return f" weights: {value.names[key]} is not the {key.partition('.')[0]} that it was begun with"
     return f": {key} was {quoted(before.get(key))}, and is now {quoted(now.get(key))}"
-
-
-def claim_folder(folder: Path, run: Mapping[str, Any]) -> None:
-    with alone(folder):
-        if not check_folder(folder, run):
-            write_json(folder / "run.json", {"version": VERSION, **run})
 
 
 def alone(folder: Path) -> FileLock:

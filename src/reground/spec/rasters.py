@@ -4,6 +4,7 @@ They are held as PNG data URIs, so that a scene is a plain value that needs no o
 """
 
 import base64
+import hashlib
 import io
 import os
 import re
@@ -71,6 +72,18 @@ def upright_size(path: Path) -> tuple[int, int]:
         raise InputError(f"Cannot read {path}: {error}. Replace it, or take it out.") from None
 
 
+def is_whole(path: Path) -> bool:
+    """Whether an image file was written to its end. One that ends as a PNG or JPEG does is not decoded."""
+    try:
+        with path.open("rb") as file:
+            file.seek(-8, os.SEEK_END)
+            if not file.read().endswith((b"IEND\xaeB`\x82", b"\xff\xd9")):
+                read_picture(path)
+    except (OSError, InputError):
+        return False
+    return True
+
+
 def embed_picture(source: Source) -> str:
     if isinstance(source, Embedded) and decode(source).mode == "RGB":
         return source
@@ -93,10 +106,10 @@ def embed_mask(source: Source) -> str:
     """Inside is the colour named by "FILE#rrggbb"; else what is opaque, if any of it is not; else what is bright."""
     if isinstance(source, Embedded) and decode(source).mode == "1":
         return source
-    chosen = re.fullmatch(r"(.+)#([0-9a-fA-F]{6})", str(source)) if isinstance(source, str | Path) else None
-    picture = read_picture(chosen[1] if chosen else source)
-    if chosen:
-        red, green, blue = bytes.fromhex(chosen[2])
+    source, colour = split_colour(str(source)) if isinstance(source, str | Path) else (source, None)
+    picture = read_picture(source)
+    if colour:
+        red, green, blue = bytes.fromhex(colour)
         mask = select_colour(picture, (red, green, blue))
     else:
         mask = _foreground(picture)
@@ -104,6 +117,18 @@ def embed_mask(source: Source) -> str:
     if mask.getbbox() is None:
         raise InputError(f"The mask is empty: its colours are {_listed(picture)}. Paint the region white on black.")
     return encode(mask)
+
+
+def split_colour(name: str) -> tuple[str, str | None]:
+    """FILE#rrggbb, or a file's name alone."""
+    chosen = re.fullmatch(r"(.+)#([0-9a-fA-F]{6})", name)
+    return (chosen[1], chosen[2]) if chosen else (name, None)
+
+
+def content_hash(picture: str) -> str:
+    """The same for the same pixels, however they were compressed."""
+    image = decode(picture)
+    return hashlib.sha256(repr((image.mode, image.size)).encode() + image.tobytes()).hexdigest()
 
 
 def main_colours(picture: Image.Image) -> list[RGB]:

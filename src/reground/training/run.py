@@ -13,7 +13,8 @@ from reground.backbones.unet.loading import load_unet_backbone
 from reground.errors import InputError
 from reground.formats.annotations.record import Annotated
 from reground.formats.files import atomic_write
-from reground.runs.folder import Shard, claim_folder, digest, working
+from reground.runs.folder import Shard, claim_folder, working
+from reground.runs.identity import digest
 from reground.spec.settings import Wiring
 from reground.spec.source import ModelSource
 from reground.training.examples import Examples, find_pictures
@@ -58,7 +59,7 @@ def train(
     }
     run = {
         "data": digest([(image.name, image.caption, image.objects) for image in images]),
-        "model": base.source.relative_to(work).model_dump(exclude_none=True),
+        "model": base.source,
         "settings": settings,
     }
     claim_folder(work, run)
