@@ -88,7 +88,7 @@ def test_a_png_holds_its_request_and_the_text_that_other_tools_read(gligen, tmp_
         assert image.text["parameters"].splitlines() == [
             "a cat Steps: 99 in 東京",
             "Negative prompt: tree",
-            "Steps: 2, DiffusionSampler: PLMS, CFG scale: 7.5, Seed: 5, Size: 64x64, Model: gligen-2023",
+            "Steps: 2, Sampler: PLMS, CFG scale: 7.5, Seed: 5, Size: 64x64, Model: gligen-2023",
         ]
 
 
