@@ -6,11 +6,11 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, PlainValidator, PositiveInt, field_validator, model_validator
 
 from reground.errors import InputError
 from reground.spec import rasters
-from reground.spec.boxes import Box, in_fractions
+from reground.spec.boxes import Box, area, in_fractions
 from reground.spec.values import Value, check_version, quoted
 
 SCENE_VERSION = 1
@@ -28,7 +28,7 @@ def tidy_text(text: str) -> str:
 Text = Annotated[str, Field(max_length=MOST_CHARACTERS), AfterValidator(tidy_text)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Mask = Annotated[str, PlainValidator(rasters.embed_mask, json_schema_input_type=str)]
-Picture = Annotated[str, PlainValidator(rasters.embed_picture, json_schema_input_type=str)]
+SmallImage = Annotated[str, PlainValidator(rasters.embed_picture, json_schema_input_type=str)]
 Photo = Annotated[str, PlainValidator(rasters.embed_photo, json_schema_input_type=str)]
 
 
@@ -42,10 +42,14 @@ class Region(Value):
     `mask` and `image` take a path or a PIL image. Without a box, the mask's bounds serve where one is needed.
     """
 
-    phrase: Text
+    phrase: Text = ""  # only a region to erase may have none
     box: Box | None = None
     mask: Mask | None = Field(default=None, repr=False)
-    image: Picture | None = Field(default=None, repr=False)  # what the thing looks like
+    image: SmallImage | None = Field(default=None, repr=False)  # what the thing looks like
+    layer: int = Field(default=0, ge=-1000, le=1000)  # higher is nearer
+    weight: float = Field(default=1.0, gt=0, le=10)  # how strongly its phrase acts
+    action: Literal["draw", "keep", "erase"] = "draw"  # what is done there in a source image
+    annotation: dict[str, JsonValue] | None = Field(default=None, repr=False)  # a kept object's original label
 
     @field_validator("box", mode="before")
     @classmethod
@@ -73,7 +77,7 @@ class Region(Value):
 
     @model_validator(mode="after")
     def _check_complete(self) -> Self:
-        if not self.phrase:
+        if not self.phrase and self.action != "erase":
             raise InputError("The phrase is empty. Say what goes there.", "phrase")
         if self.box is None and self.mask is None:
             raise InputError("The region has no place. Give it a box or a mask.")
@@ -89,13 +93,20 @@ class Scene(Value):
     regions: Annotated[Sequence[Region], Field(max_length=MOST_REGIONS), AfterValidator(tuple)] = ()
     canvas: tuple[PositiveInt, PositiveInt] | None = None
     seed: Seed | None = None
-    control_image: Picture | None = Field(default=None, repr=False)
+    control_image: SmallImage | None = Field(default=None, repr=False)
     source_image: Photo | None = Field(default=None, repr=False)  # the regions are painted into it
+    split: Literal["train", "val", "test"] | None = None  # of the annotated set that it came from
 
     @property
     def boxes(self) -> list[Box]:
         """Each region's box in fractions of the image."""
         return [self._fractions(region) for region in self.regions]
+
+    @property
+    def depth_order(self) -> list[int]:
+        """The regions' indices, farthest first. In one layer the smaller is nearer, so a cat stays on its sofa."""
+        depths = [(region.layer, -area(box)) for region, box in zip(self.regions, self.boxes, strict=True)]
+        return sorted(range(len(depths)), key=depths.__getitem__)
 
     @property
     def texts(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from reground.spec.values import Value, quoted
 
 Wiring = Literal["parallel", "sequential"]
 SamplerName = Literal["ddim", "pndm", "dpmpp_2m", "dpmpp_2m_sde", "euler", "euler_ancestral", "lms"]
+ScheduleName = Literal["normal", "karras", "exponential", "sgm_uniform", "trailing"]
 PresetName = Literal["fast", "reground", "gligen", "refocus", "boxdiff"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(gt=0, le=4096)]
@@ -56,6 +57,9 @@ class Settings(Value):
         default=(), description=f"NAME[:KEY=VALUE,...], repeatable: {', '.join(METHOD_NAMES)}"
     )
     sampler: SamplerName | None = Field(default=None, description="the checkpoint's own unless given")
+    schedule: ScheduleName | None = Field(
+        default=None, description="the spacing of the noise levels; the checkpoint's own unless given"
+    )
     steps: int = Field(default=50, ge=1, le=500, description="denoising steps")
     cfg: float = Field(default=7.5, ge=0, le=100, description="classifier-free guidance scale")
     cfg_share: Share = Field(default=1.0, description="share of the steps, from the start, with that guidance")
@@ -69,6 +73,11 @@ class Settings(Value):
     tiled_vae: bool = Field(default=False, description="encode and decode in tiles, to save memory on large images")
     width: Side | None = Field(default=None, description="in pixels; the model's own size unless given")
     height: Side | None = Field(default=None, description="in pixels; the model's own size unless given")
+    strength: float | None = Field(
+        default=None, gt=0, le=1, description="how much of a source image is redrawn; all unless given"
+    )
+    crop: bool = Field(default=True, description="draw small regions of a large source image in a crop around them")
+    upscale: float | None = Field(default=None, gt=1, le=4, description="enlarge by this factor in a second pass")
     verify: bool = Field(default=False, description="have a detector check each region")
     attempts: int = Field(
         default=1, ge=1, le=100, description="verify, and redo the failed regions up to this many times in all"
@@ -76,11 +85,20 @@ class Settings(Value):
     classes: Classes = Field(
         default=(), description="verify, and fail an image with an object of these classes that no region asked for"
     )
+    allow_extras: bool = Field(default=False, description="pass an image with more of a region's thing than asked")
+    threshold: Share | None = Field(
+        default=None, description="the least score of a detection; the detector's own unless given"
+    )
     seed: Seed | None = Field(default=None, description="random, and reported, unless given")
 
     def over(self, base: "Settings") -> "Settings":
         """These settings, then their preset, and what both leave open from `base`."""
         return Settings(**base.given | (PRESETS[self.preset] if self.preset else {}) | self.given)
+
+    def replace(self, **changes: Any) -> Self:
+        """A new preset yields to the values given before, unless they would leave it no effect, as a result's do."""
+        preset = PRESETS.get(changes["preset"], {}) if changes.get("preset", self.preset) != self.preset else {}
+        return super().replace(**(preset if preset.keys() <= self.model_fields_set else {}) | changes)
 
     def given_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(self.given))
