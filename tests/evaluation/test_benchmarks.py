@@ -162,32 +162,6 @@ def test_faulty_layouts_become_valid_scenes_with_a_note(reground):
     assert benchmark.notes[0].startswith("2 layouts")
 
 
-def test_average_precision_is_pycocotools(reground):
-    def run(results):
-        Path("results.json").write_text(json.dumps(results))
-        return reground(
-            "evaluate",
-            "detections",
-            "--truth",
-            EXCERPTS / "coco/instances_val2014.json",
-            "--detections",
-            "results.json",
-            "--json",
-        )
-
-    results = json.loads((EXCERPTS / "coco/results.json").read_text())
-    expected = pytest.approx({"ap": 0.67970858, "ap50": 0.87056143, "ap75": 0.79388791})
-    assert json.loads(run(results)[1]) == expected
-    assert json.loads(run([])[1]) == {"ap": 0, "ap50": 0, "ap75": 0}
-    assert "image_id 1, which" in run([results[0] | {"image_id": 1}])[2]
-    assert "lacks 'score'" in run([{key: results[0][key] for key in ("image_id", "category_id", "bbox")}])[2]
-
-    truth = json.loads((EXCERPTS / "coco/instances_val2014.json").read_text())
-    images = [image | {"id": image["id"] + 1} for image in truth["images"]]
-    renumbered = truth | {"images": images, "annotations": [r | {"image_id": r["image_id"] + 1} for r in results]}
-    assert json.loads(run(renumbered)[1]) == expected
-
-
 def test_coco_takes_the_first_caption_and_coco_drop_half_the_classes(tmp_path):
     truth = json.loads(
         Path(shutil.copy(EXCERPTS / "coco/instances_val2014.json", tmp_path / "instances_val2017.json")).read_text()

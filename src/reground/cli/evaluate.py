@@ -39,6 +39,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parsers[layouts].add_argument("--layouts", type=Path, required=True, metavar="FILE")
     parsers[detections].add_argument("--truth", type=Path, required=True, metavar="COCO.json")
     parsers[detections].add_argument("--detections", type=Path, required=True, metavar="RESULTS.json")
+    parsers[detections].add_argument(
+        "--against", type=Path, metavar="RESULTS.json", help="also give the difference from these, with its interval"
+    )
 
     command = parsers[images]
     command.add_argument(
@@ -73,14 +76,29 @@ def layouts(options: Namespace) -> None:
 
     scores = score_layouts(_benchmark(options), read_layouts(options.layouts))
     warn(f"{quoted(prompt)} has no layout, and counts as wrong." for prompt in scores["missing"])
-    _print(scores | {"missing": scores["missing"] if options.json else len(scores["missing"])}, options, digits=2)
+    lines = (f"{name} {round(value, 2)}" for name, value in (scores | {"missing": len(scores["missing"])}).items())
+    print(json.dumps(scores) if options.json else "\n".join(lines))
 
 
 def detections(options: Namespace) -> None:
     """COCO's average precision of any detector's results, as fractions."""
-    from reground.evaluation.average_precision import score_detections
+    from reground.evaluation.average_precision import SCORES
+    from reground.evaluation.detections import score_detections
 
-    _print(score_detections(options.truth, options.detections), options, digits=4)
+    report = score_detections(options.truth, options.detections, options.against)
+    if options.json:
+        print(json.dumps(report))
+        return
+    for title, part in (("", report), ("difference in ", report.get("difference"))):
+        for name, scores in [("", part), *part["classes"].items()] if part else ():
+            cells = [f"{title}{score} {_fraction(scores[score])}" for score in SCORES]
+            print(f"{quoted(name)}: {', '.join(cells)}" if name else "\n".join(cells))
+
+
+def _fraction(score: Any) -> str:
+    if not isinstance(score, dict):
+        return str(round(score, 4))
+    return f"{score['value']:+.4f}" + (" ({:+.4f} to {:+.4f})".format(*score["interval"]) if score["interval"] else "")
 
 
 def images(options: Namespace) -> None:
@@ -175,8 +193,3 @@ def _judges(pairs: list[str]) -> dict[str, str]:
     if bad := [role for role, model in judges.items() if role not in JUDGES or not model]:
         raise InputError(f"--judge {quoted(bad[0])} is not ROLE=MODEL. The roles are: {', '.join(JUDGES)}.")
     return judges
-
-
-def _print(scores: dict[str, Any], options: Namespace, digits: int) -> None:
-    lines = (f"{name} {round(value, digits)}" for name, value in scores.items())
-    print(json.dumps(scores) if options.json else "\n".join(lines))

@@ -1,94 +1,59 @@
 """COCO's average precision: the papers' "YOLO score", for any detector."""
 
-import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from reground.errors import InputError
-from reground.evaluation.benchmark import Case, Scores, reading
-from reground.formats.files import parse_any_json, read_bytes, read_json
+import numpy as np
+from numpy.typing import NDArray
+
+from reground.evaluation.benchmark import Case, Scores
 from reground.spec.boxes import Box, in_pixels
-from reground.spec.values import quoted
 from reground.verification.detection import Detection
 
 Coco = dict[str, Any]
-
-
-def score_detections(truth: Path, detections: Path) -> Scores:
-    """`ap`, `ap50` and `ap75` as fractions, from a COCO annotation file and a COCO results file."""
-    with reading(truth):
-        labelled = read_json(truth)
-        known = {"image_id": {image["id"] for image in labelled["images"]}}
-        known["category_id"] = {category["id"] for category in labelled["categories"]}
-        _check(labelled["annotations"], known, truth)
-        if all(annotation.get("iscrowd") for annotation in labelled["annotations"]):
-            raise InputError("It has no boxes, so precision is not defined.")
-    with reading(detections):
-        results = parse_any_json(read_bytes(detections))
-        results = _renumbered(results, labelled) if isinstance(results, dict) else results
-        _check(results, known, truth)
-        if unscored := [result for result in results if not math.isfinite(result["score"])]:
-            raise InputError(f"A detection has the score {unscored[0]['score']}. Give a finite number.")
-    return average_precision(labelled, results)
-
-
-def _renumbered(detections: Coco, truth: Coco) -> list[Coco]:
-    """Detections in a whole COCO file have ids of their own, so they are joined by file name and class name."""
-    records = detections["annotations"]
-    for items, name, key in (("images", "file_name", "image_id"), ("categories", "name", "category_id")):
-        names, ids = (
-            {item["id"]: item[name] for item in detections[items]},
-            {item[name]: item["id"] for item in truth[items]},
-        )
-        if unknown := [names[record[key]] for record in records if names[record[key]] not in ids]:
-            raise InputError(f"{quoted(unknown[0])} is not among the {items} of the truth.")
-        records = [record | {key: ids[names[record[key]]]} for record in records]
-    return records
-
-
-def _check(records: Sequence[Coco], known: dict[str, set[Any]], truth: Path) -> None:
-    for number, record in enumerate(records, 1):
-        for key, ids in known.items():
-            if record[key] not in ids:
-                raise InputError(f"Box {number} has the {key} {quoted(record[key])}, which {truth.name} does not list.")
-        if len(record["bbox"]) != 4 or not all(map(math.isfinite, record["bbox"])) or min(record["bbox"][2:]) < 0:
-            raise InputError(f"Box {number} is {quoted(record['bbox'])}. Give [x, y, width, height].")
+SCORES = ("ap", "ap50", "ap75")
 
 
 def average_precision(truth: Coco, results: Sequence[Coco]) -> Scores:
+    return dict(zip(SCORES, np.nanmean(class_precisions(truth, results), axis=0).tolist(), strict=True))
+
+
+def class_precisions(truth: Coco, results: Sequence[Coco]) -> NDArray[np.float64]:
+    """A row of `SCORES` for each category, over the images that `truth` lists. It is NaN without a true box."""
     from faster_coco_eval import COCO, COCOeval_faster  # slow to import
 
     # The evaluator wants whole-number ids from 1 and an area, which not every export has.
-    images, classes = (
-        {item["id"]: at for at, item in enumerate(sorted(truth[key], key=lambda item: item["id"]), 1)}
-        for key in ("images", "categories")
-    )
+    images = {number: at for at, number in enumerate(sorted(image["id"] for image in truth["images"]), 1)}
+    classes = {category["id"]: at for at, category in enumerate(truth["categories"], 1)}
 
-    def plain(record: Coco) -> Coco:
-        return {
-            "image_id": images[record["image_id"]],
-            "category_id": classes[record["category_id"]],
-            "bbox": record["bbox"],
-        }
+    def indexed(records: Sequence[Coco]) -> Any:
+        annotations = [
+            {
+                "id": at,
+                "image_id": images[record["image_id"]],
+                "category_id": classes[record["category_id"]],
+                "bbox": record["bbox"],
+                "area": record["bbox"][2] * record["bbox"][3],
+                "iscrowd": int(record.get("iscrowd") or 0) if records is not results else 0,
+                "score": record["score"] if records is results else 1.0,
+            }
+            for at, record in enumerate(records, 1)
+            if record["image_id"] in images
+        ]
+        lists = {"images": images, "categories": classes}
+        return COCO(
+            {key: [{"id": at} for at in ids.values()] for key, ids in lists.items()} | {"annotations": annotations}
+        )
 
-    annotations = [
-        plain(record)
-        | {"id": at, "iscrowd": int(record.get("iscrowd", 0)), "area": record["bbox"][2] * record["bbox"][3]}
-        for at, record in enumerate(truth["annotations"], 1)
-    ]
-    ids = {
-        key: [{"id": at, "name": str(at)} for at in numbers.values()]
-        for key, numbers in (("images", images), ("categories", classes))
-    }
-    labelled = COCO(ids | {"annotations": annotations})
-    evaluation = COCOeval_faster(
-        labelled, labelled.loadRes([plain(record) | {"score": record["score"]} for record in results]), "bbox"
-    )
+    if not images:
+        return np.full((len(classes), len(SCORES)), np.nan)
+    evaluation = COCOeval_faster(indexed(truth["annotations"]), indexed(results), "bbox")
+    evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [100]
     evaluation.evaluate()
     evaluation.accumulate()
-    evaluation.summarize()
-    return dict(zip(("ap", "ap50", "ap75"), map(float, evaluation.stats), strict=False))
+    by_iou = np.asarray(evaluation.eval["precision"])[..., 0, 0].mean(1)  # (IoU 0.5, 0.55, ... 0.95; classes)
+    scores = np.stack([by_iou.mean(0), by_iou[0], by_iou[5]], axis=1)
+    return np.where(scores < 0, np.nan, scores)
 
 
 def coco_truth(cases: Sequence[Case], size: tuple[int, int]) -> Coco:

@@ -82,13 +82,13 @@ def find_file(data: Path | None, *names: str) -> Path:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in which a record does not have the published structure."""
+def reading(path: Path, kind: str = "the benchmark's published file") -> Iterator[None]:
+    """Name the file in which a record does not have the structure of its `kind`."""
     try:
         yield
     except ReGroundError as error:
-        raise type(error)(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+        raise type(error)(str(error) if str(path) in str(error) else f"{path}: {error}", error.field) from None
     except KeyError as error:
-        raise InputError(f"{path} lacks {error}. Use the published file.") from None
+        raise InputError(f"{path} lacks {error}. Give {kind}.") from None
     except (TypeError, ValueError, IndexError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"{path} does not have the published structure: {error}.") from None
+        raise InputError(f"{path} has another structure than expected: {error}. Give {kind}.") from None

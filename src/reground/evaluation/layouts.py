@@ -37,7 +37,7 @@ def read_layouts(path: Path) -> Layouts:
     """Scenes in a `.jsonl` file, Attention Refocusing's {prompt: {labels, boxes}}, or LayoutGPT's list of records."""
     if path.suffix.lower() == ".jsonl":
         return Layouts({scene.prompt: [as_written(scene)] for scene in read_scenes(path)})
-    with reading(path):
+    with reading(path, 'scenes in a .jsonl file, {prompt: {"labels": ..., "boxes": ...}}, or LayoutGPT\'s output'):
         content = parse_any_json(read_bytes(path))
         if isinstance(content, dict):
             return Layouts(
