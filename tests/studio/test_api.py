@@ -43,9 +43,7 @@ def test_a_job_makes_what_the_library_makes(api, shapes):
     job = ended(api, api.post("/api/jobs", json=JOB | {"count": 2, "against": {"wiring": "sequential", "gamma": 0.5}}))
     shown = [(image["label"], image["seed"]) for image in job["entry"]["pictures"]]
     assert shown == [
-        (label, seed)
-        for seed in (3, 4)
-        for label in ("ReGround (parallel), gamma 1.0", "GLIGEN (sequential), gamma 0.5")
+        (label, seed) for seed in (3, 4) for label in ("ReGround (parallel), gamma 1", "GLIGEN (sequential), gamma 0.5")
     ]
     expected = shapes(FIGURES, steps=4, seed=4, wiring="sequential", gamma=0.5).image
     assert levels_apart(Image.open(io.BytesIO(picture(api, job, 3))), expected) <= 1

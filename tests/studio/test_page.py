@@ -148,7 +148,9 @@ def test_the_draft_and_the_history_outlive_a_reload_and_an_entry_restores_all(pa
     setting(page, "steps").fill("5")
     first = saved_scene(page, tmp_path)
     generate(page, pictures=2)
-    expect(page.locator("figcaption strong")).to_have_text(["ReGround (parallel)", "GLIGEN (sequential)"])
+    expect(page.locator("figcaption strong")).to_have_text(
+        ["ReGround (parallel), gamma 1", "GLIGEN (sequential), gamma 1"]
+    )
     page.get_by_label("Compare").select_option("other")
     setting(page, "gamma", "against").fill("0")
     page.get_by_label("Prompt", exact=True).fill("a ring at night")

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from reground.engine.loop import Moment
+from reground.evaluation.comparison import draw_columns
 from reground.pipeline import Pipeline
 from reground.result import Result
 from reground.spec import rasters
@@ -25,7 +26,10 @@ class JobRunner:
         self._pipeline, self._history, self._model_name = pipeline, history, model_name
 
     def run(self, submission: Submission, task: Task) -> HistoryEntry:
-        started, steps = time.perf_counter(), sum(job.settings.steps for _, jobs in submission.columns for job in jobs)
+        started, steps = (
+            time.perf_counter(),
+            sum(job.settings.steps for jobs in submission.columns.values() for job in jobs),
+        )
 
         def advance(images: int) -> None:
             task.progress = min(1.0, task.progress + images / steps)
@@ -36,11 +40,8 @@ class JobRunner:
                 task.preview, task.preview_wanted = self._preview(moment.clean()[0]), False
 
         task.check()
-        columns = [
-            [(label, result) for result in self._pipeline.run(jobs, progress=advance, watcher=watch)]
-            for label, jobs in submission.columns
-        ]
-        made = [pair for row in zip(*columns, strict=True) for pair in row]
+        columns = draw_columns(self._pipeline, submission.columns, advance, watch).columns
+        made = [(label, results[row]) for row in range(submission.count) for label, results in columns.items()]
         entry = HistoryEntry(
             id=task.id,
             prompt=submission.scene.prompt,

@@ -1,17 +1,18 @@
 """From a request to jobs that the model can do within the studio's limits."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from reground.engine.job import Job
 from reground.errors import InputError
+from reground.evaluation.comparison import Columns, prepare_columns
 from reground.formats.paths import refuse_paths
 from reground.formats.scenes import scene_json
 from reground.pipeline import Pipeline
 from reground.spec.scene import Scene
-from reground.spec.settings import WIRING_TITLES, Settings, random_seed
+from reground.spec.settings import Settings
 from reground.studio.schemas import JobRequest, Limits, Refusal
 
 
@@ -20,11 +21,8 @@ class Submission:
     scene: Scene
     settings: Settings  # as given, with the seed settled
     against: Settings | None
-    columns: list[tuple[str, list[Job]]]  # a label, and a job for each seed
-
-    @property
-    def count(self) -> int:
-        return len(self.columns[0][1])
+    count: int
+    columns: Columns
 
     def as_request(self) -> dict[str, Any]:
         """What makes the same images again."""
@@ -49,42 +47,24 @@ def read_submission(pipeline: Pipeline, request: JobRequest, limits: Limits) -> 
     scene, against = read_scene(request.scene), None
     with refusing("settings"):
         settings = Settings(**_as_object(request.settings or {}, "The settings"))
-        seed = next(seed for seed in (scene.seed, settings.seed, random_seed()) if seed is not None)
-        scene, settings = scene.replace(seed=None), settings.replace(seed=seed)
-        columns = [_jobs(pipeline, scene, settings, request.count, limits)]
+        columns = _columns(pipeline, scene, [settings], request.count, limits)
+        settings = settings.replace(seed=next(iter(columns.values()))[0].seed)
     if request.against is not None:
         with refusing("against"):
             against = Settings(**_as_object(request.against, "The other settings")).replace(seed=None)
-            columns.append(_jobs(pipeline, scene, against.over(settings), request.count, limits))
-    labels = _labels([jobs[0].settings for jobs in columns])
-    return Submission(scene, settings, against, list(zip(labels, columns, strict=True)))
+            columns = _columns(pipeline, scene, [settings, against.over(settings)], request.count, limits)
+    return Submission(scene.replace(seed=None), settings, against, request.count, columns)
 
 
-def _jobs(pipeline: Pipeline, scene: Scene, settings: Settings, count: int, limits: Limits) -> list[Job]:
-    jobs = [pipeline.prepare(scene, settings, index) for index in range(count)]
-    for name, most in {
-        "steps": limits.steps,
-        "attempts": limits.attempts,
-        "width": limits.side,
-        "height": limits.side,
-    }.items():
-        if (value := getattr(jobs[0].settings, name)) > most:
-            raise InputError(f"{name} = {value} is over the studio's limit of {most}. Use less, or the command line.")
-    return jobs
-
-
-def _labels(columns: list[Settings]) -> list[str]:
-    """What tells each column from the other."""
-    values = [settings.model_dump(mode="json") for settings in columns]
-    differing = [key for key in values[0] if key != "wiring" and values[0][key] != values[-1][key]]
-
-    def words(key: str, value: Any) -> str:
-        return f"{key} {(' + '.join(value) or 'none') if isinstance(value, list) else value}"
-
-    return [
-        ", ".join([WIRING_TITLES[column["wiring"]], *(words(key, column[key]) for key in differing)])
-        for column in values
-    ]
+def _columns(pipeline: Pipeline, scene: Scene, variants: list[Settings], count: int, limits: Limits) -> Columns:
+    columns = prepare_columns(pipeline, scene, variants, count=count)
+    most = {"steps": limits.steps, "attempts": limits.attempts, "width": limits.side, "height": limits.side}
+    for jobs, name in itertools.product(columns.values(), most):
+        if (value := getattr(jobs[0].settings, name)) > most[name]:
+            raise InputError(
+                f"{name} = {value} is over the studio's limit of {most[name]}. Use less, or the command line."
+            )
+    return columns
 
 
 def _as_object(fields: Any, name: str) -> dict[str, Any]:
