@@ -1,11 +1,14 @@
 import io
 import json
+import re
 import shlex
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 
 import httpx
@@ -14,10 +17,11 @@ from PIL import Image
 from studio_server import serving
 from support import DATA, FIGURES, PETS, levels_apart
 
-from reground import Pipeline, Region, Scene
+from reground import Pipeline, Region, Result, Scene
 from reground.formats.png import parse_record
 from reground.formats.scenes import scene_json
 from reground.spec import rasters
+from reground.studio.tasks import Task
 from reground.verification.shapes import find_background
 
 JOB = {"scene": scene_json(FIGURES), "settings": {"steps": 4, "seed": 3, "wiring": "parallel"}}
@@ -79,6 +83,32 @@ def test_the_queue_is_bounded_and_cancelling_frees_it(api):
     assert len(api.get("/api/history").json()) == 1
 
 
+def test_a_job_that_is_finishing_is_cancelled_at_once_and_leaves_nothing(api, monkeypatch, tmp_path):
+    saving, cancelled, save = threading.Event(), threading.Event(), Result.save
+
+    def slow_save(result, path):
+        saving.set()
+        cancelled.wait(60)
+        save(result, path)
+
+    monkeypatch.setattr(Result, "save", slow_save)
+    url = f"/api/jobs/{api.post('/api/jobs', json=JOB).json()['id']}"
+    assert saving.wait(60)
+    assert (api.get(url).json()["stage"], api.delete(url).json()["status"]) == ("finishing", "cancelled")
+    cancelled.set()
+    after = ended(api, api.post("/api/jobs", json=JOB))
+    assert [path.parent.name for path in tmp_path.glob("history/*/0.png")] == [after["id"]]
+    assert api.delete(f"/api/jobs/{after['id']}").json()["status"] == "done"
+
+
+def test_retries_are_a_stage_of_their_own(api, monkeypatch):
+    stages, check = [], Task.check
+    monkeypatch.setattr(Task, "check", lambda task: (stages.append(task.stage), check(task)))
+    hopeless = {"steps": 3, "seed": 0, "attempts": 2, "gamma": 0, "methods": []}
+    ended(api, api.post("/api/jobs", json=JOB | {"settings": hopeless}))
+    assert [stage for stage, _ in groupby(stages)] == [None, "drawing", "finishing", "retrying", "finishing"]
+
+
 def test_a_failed_job_leaves_the_server_working(api, monkeypatch):
     with monkeypatch.context() as broken:
         broken.setattr(Pipeline, "run", lambda *_, **__: 1 / 0)
@@ -96,29 +126,48 @@ PICTURE = str(DATA / "expected-0.png")
 
 
 @pytest.mark.parametrize(
-    ("request_", "place", "words"),
+    ("request_", "field", "words"),
     [
-        (region(box=[0.5, 0, 0.1, 1]), "regions.1", "reversed"),
-        (region(box=[0, 0, 1, 1], phrase="cat"), "regions.1", "does not know"),
+        (region(box=[0.5, 0, 0.1, 1]), "regions.1.box", "reversed"),
+        (region(box=[0, 0, 1, 1], phrase="cat"), "regions.1.phrase", "does not know"),
         ({"scene": {"prompt": "a cat"}}, "prompt", "does not know"),
         ({"scene": {"prompt": "a ring", "negative_prompt": "cat"}}, "negative_prompt", "does not know"),
-        (JOB | {"settings": {"steps": 151}}, "settings", "limit of 150"),
-        (JOB | {"settings": {"width": 264}}, "settings", "limit of 256"),
-        (JOB | {"against": {"attempts": 9}}, "against", "limit of 8"),
+        (JOB | {"settings": {"steps": 151}}, "settings.steps", "limit of 150"),
+        (JOB | {"settings": {"steps": "600"}}, "settings.steps", "limit of 150"),
+        (JOB | {"settings": {"width": 9000}}, "settings.width", "limit of 256"),
+        ({"scene": {"prompt": "a ring", "canvas": [900, 100]}}, "settings.width", "limit of 256"),
+        (JOB | {"against": {"attempts": 9}}, "against.attempts", "limit of 8"),
+        (JOB | {"against": {"methods": ["refocus:size=1"]}}, "against.methods", "Unknown key"),
         (JOB | {"count": 9}, "count", "1 to 8"),
-        (JOB | {"settings": {"model": "team/model"}}, "settings", "Unknown key"),
-        (JOB | {"model": "team/model"}, None, "body.model"),
+        (JOB | {"count": "two"}, "count", 'count = "two" is not valid'),
+        (JOB | {"settings": {"colour": 1}}, "settings", "Unknown key"),
+        (JOB | {"model": "team/model"}, "model", "not permitted"),
         ({"scene": "scene.json"}, None, "must be a JSON object"),
-        (region(mask=PICTURE), None, "names the file"),
-        (region(box=[0, 0, 1, 1], image=PICTURE), None, "names the file"),
-        ({"scene": {"prompt": "a ring", "source_image": PICTURE}}, None, "names the file"),
-        ({"scene": {"prompt": "a ring", "control_image": "http://localhost/a.png"}}, None, "names the file"),
     ],
 )
-def test_a_refusal_says_where_the_fault_is(api, request_, place, words):
+def test_a_refusal_names_the_field_to_change(api, request_, field, words):
     response = api.post("/api/jobs", json=request_)
-    assert (response.status_code, response.json()["place"]) == (422, place)
+    assert (response.status_code, response.json()["field"]) == (422, field)
     assert words in response.json()["message"]
+    assert not re.search(r"body\.|--[a-z]", response.json()["message"])
+
+
+def test_a_refusal_names_the_part_of_the_request_too(api):
+    requests = region(box=[0.5, 0, 0.1, 1]), JOB | {"against": {"steps": 0}}
+    assert [api.post("/api/jobs", json=request).json()["place"] for request in requests] == ["regions.1", "against"]
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        region(mask=PICTURE),
+        region(box=[0, 0, 1, 1], image=PICTURE),
+        {"scene": {"prompt": "a ring", "source_image": PICTURE}},
+        {"scene": {"prompt": "a ring", "control_image": PICTURE}},
+    ],
+)
+def test_no_request_names_a_file(api, request_):
+    assert "names the file" in api.post("/api/jobs", json=request_).json()["message"]
 
 
 def test_other_sites_and_large_uploads_are_refused(api):

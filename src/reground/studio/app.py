@@ -9,11 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 
 from reground import __version__
 from reground.pipeline import Pipeline
@@ -21,8 +22,9 @@ from reground.planning.planner import Planner, check_request
 from reground.studio.about import describe
 from reground.studio.command import equivalent_command
 from reground.studio.generation import JobRunner
-from reground.studio.guard import Guard, refusal_response
+from reground.studio.guard import Guard
 from reground.studio.history import History
+from reground.studio.refusals import Refusal, answer_refusal, refusing
 from reground.studio.schemas import (
     About,
     Command,
@@ -33,9 +35,8 @@ from reground.studio.schemas import (
     Planned,
     PlanRequest,
     Problem,
-    Refusal,
 )
-from reground.studio.submission import read_scene, read_submission, refusing
+from reground.studio.submission import read_scene, read_submission
 from reground.studio.tasks import Task, Tasks
 from reground.studio.uploads import editable, open_upload
 
@@ -58,10 +59,8 @@ def create_app(
     an OpenMP team, small operations take twice as long.
     """
     about, history, planner = describe(pipeline.model), History(history_folder), cache(load_planner)
-    tasks, runner = (
-        Tasks(about.limits.waiting_jobs, worker or ThreadPoolExecutor(1)),
-        JobRunner(pipeline, history, about.model),
-    )
+    runner = JobRunner(pipeline, history, about.model)
+    tasks = Tasks[Any](about.limits.waiting_jobs, worker or ThreadPoolExecutor(1))
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -77,8 +76,8 @@ def create_app(
         responses={"4XX": {"model": Problem}, 503: {"model": Problem, "description": "The queue is full"}},
     )
     app.add_middleware(Guard, token=token, names=host_names, most_bytes=about.limits.upload_bytes)
-    app.add_exception_handler(Refusal, _refuse)
-    app.add_exception_handler(RequestValidationError, _refuse)
+    for kind in (Refusal, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, answer_refusal)
 
     @app.get("/api/about", summary="The model, its defaults, an example and the limits")
     def get_about() -> About:
@@ -96,7 +95,7 @@ def create_app(
         await _ended(task, wait)
         return _state(task)
 
-    @app.delete("/api/jobs/{id}", summary="Cancel a job. One that is running stops after its current step")
+    @app.delete("/api/jobs/{id}", summary="Cancel a job")
     async def cancel_job(id: str) -> JobState:
         (task := tasks.find(id)).cancel()
         return _state(task)
@@ -109,7 +108,7 @@ def create_app(
         task = tasks.submit(lambda _: planner().edit(scene, request.text) if scene else planner().plan(request.text))
         await _ended(task, None)
         if not task.result:
-            raise Refusal(task.failure or "The server is stopping.", "text", 502)
+            raise Refusal(task.problem.message if task.problem else "The server is stopping.", "text", 502)
         return Planned(scene=editable(task.result.scene), repairs=list(task.result.repairs))
 
     @app.post("/api/open", summary="Read a scene file, an earlier PNG or a photo", openapi_extra=FILE_BODY)
@@ -142,26 +141,19 @@ def create_app(
     return app
 
 
-async def _ended(task: Task, seconds: float | None) -> None:
+async def _ended(task: Task[Any], seconds: float | None) -> None:
     """Waits without holding a thread, and leaves the task alone if the client goes away."""
-    if not task.future.done() and seconds != 0:
-        await asyncio.wait([asyncio.wrap_future(task.future)], timeout=seconds)
+    if not task.ended.done() and seconds != 0:
+        await asyncio.wait([asyncio.wrap_future(task.ended)], timeout=seconds)
 
 
-def _state(task: Task) -> JobState:
-    if not task.future.done():
-        status: Any = "running" if task.future.running() else "waiting"
-        return JobState(id=task.id, status=status, progress=task.progress, preview=task.preview)
-    if task.failure:
-        return JobState(id=task.id, status="failed", problem=Problem(message=task.failure))
-    if not task.result:
-        return JobState(id=task.id, status="cancelled")
-    return JobState(id=task.id, status="done", progress=1, entry=task.result)
-
-
-def _refuse(_: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        error = Refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
-    assert isinstance(error, Refusal)
-    return refusal_response(error)
+def _state(task: Task[HistoryEntry]) -> JobState:
+    match task.status:
+        case "done":
+            return JobState(id=task.id, status="done", progress=1, entry=task.result)
+        case "running":
+            return JobState(
+                id=task.id, status="running", stage=task.stage, progress=task.progress, preview=task.preview
+            )
+        case status:
+            return JobState(id=task.id, status=status, problem=task.problem if status == "failed" else None)

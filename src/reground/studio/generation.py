@@ -25,7 +25,7 @@ class JobRunner:
     def __init__(self, pipeline: Pipeline, history: History, model_name: str) -> None:
         self._pipeline, self._history, self._model_name = pipeline, history, model_name
 
-    def run(self, submission: Submission, task: Task) -> HistoryEntry:
+    def run(self, submission: Submission, task: Task[HistoryEntry]) -> HistoryEntry:
         started, steps = (
             time.perf_counter(),
             sum(job.settings.steps for jobs in submission.columns.values() for job in jobs),
@@ -33,13 +33,15 @@ class JobRunner:
 
         def advance(images: int) -> None:
             task.progress = min(1.0, task.progress + images / steps)
+            task.stage = "finishing" if task.progress > 1 - 0.5 / steps else "drawing"
 
         def watch(moment: Moment) -> None:
             task.check()
             if task.preview_wanted:
                 task.preview, task.preview_wanted = self._preview(moment.clean()[0]), False
+            # `advance` follows, except in a retry.
+            task.stage = "retrying" if moment.step.index + 1 < moment.step.count else "finishing"
 
-        task.check()
         columns = draw_columns(self._pipeline, submission.columns, advance, watch).columns
         made = [(label, results[row]) for row in range(submission.count) for label, results in columns.items()]
         entry = HistoryEntry(
@@ -50,7 +52,7 @@ class JobRunner:
             warnings=list(dict.fromkeys(warning for _, result in made for warning in result.warnings)),
             pictures=[_picture(f"api/history/{task.id}/{at}.png", *pair) for at, pair in enumerate(made)],
         )
-        self._history.add(entry, submission.as_request(), [result for _, result in made])
+        self._history.add(entry, submission.as_request(), [result for _, result in made], task.commit)
         return entry
 
     def _preview(self, latent: Tensor) -> str:

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from reground.studio.schemas import Refusal
+from reground.studio.refusals import Refusal
 
 COOKIE = "reground_token"
 HEADERS = {
@@ -34,11 +34,6 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
-def refusal_response(refusal: Refusal) -> Response:
-    headers = {"Retry-After": "5"} if refusal.status == 503 else None
-    return JSONResponse(refusal.problem.model_dump(), refusal.status, headers)
-
-
 @dataclass(frozen=True)
 class Guard:
     app: ASGIApp
@@ -58,7 +53,7 @@ class Guard:
         try:
             answer: ASGIApp = self._admit(Request(scope)) or self.app
         except Refusal as refusal:
-            answer = refusal_response(refusal)
+            answer = refusal.response()
         await answer(scope, receive, send_with_headers)
 
     def _admit(self, request: Request) -> Response | None:

@@ -3,13 +3,14 @@
 import logging
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from reground.formats.files import read_json, write_json
 from reground.result import Result
-from reground.studio.schemas import HistoryEntry, Refusal
+from reground.studio.refusals import Refusal
+from reground.studio.schemas import HistoryEntry
 
 logger = logging.getLogger(__name__)
 
@@ -19,13 +20,21 @@ class History:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds prompts and photos
         self._folder = folder
 
-    def add(self, entry: HistoryEntry, request: dict[str, Any], results: Sequence[Result]) -> None:
+    def add(
+        self, entry: HistoryEntry, request: dict[str, Any], results: Sequence[Result], commit: Callable[[], None]
+    ) -> None:
+        """`commit` is called once the images are written. If it raises, they are deleted again."""
         folder = self._folder / entry.id
-        for number, result in enumerate(results):
-            if not result.flagged:
-                result.save(folder / f"{number}.png")
-        write_json(folder / "request.json", request)
-        write_json(folder / "entry.json", entry.model_dump(mode="json"))
+        try:
+            for number, result in enumerate(results):
+                if not result.flagged:
+                    result.save(folder / f"{number}.png")
+            write_json(folder / "request.json", request)
+            commit()
+            write_json(folder / "entry.json", entry.model_dump(mode="json"))
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
 
     def entries(self, before: str | None = None) -> Iterator[HistoryEntry]:
         """The newest first. One that cannot be read is named in the log, and left on the disk."""

@@ -2,11 +2,14 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, computed_field
 
 from reground.spec.boxes import Box
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
+
+Status = Literal["waiting", "running", "done", "failed", "cancelled"]
+Stage = Literal["drawing", "retrying", "finishing"]
 
 
 class Limits(BaseModel):
@@ -40,9 +43,13 @@ class PlanRequest(_Request):
 
 class Problem(BaseModel):
     message: str
-    place: str | None = Field(
-        default=None, description="prompt, negative_prompt, regions.N (from 0), settings, against, count, text or file"
-    )
+    field: str | None = Field(default=None, description="such as prompt, regions.0.box, against.steps, text or file")
+
+    @computed_field(description="the part of the request that has the field: regions.N, or its first name")  # type: ignore[prop-decorator]
+    @property
+    def place(self) -> str | None:
+        names = (self.field or "").split(".")
+        return ".".join(names[: 2 if names[0] == "regions" else 1]) or None
 
 
 class Verdict(BaseModel):
@@ -75,7 +82,8 @@ class HistoryEntry(BaseModel):
 
 class JobState(BaseModel):
     id: str
-    status: Literal["waiting", "running", "done", "failed", "cancelled"]
+    status: Status
+    stage: Stage | None = Field(default=None, description="of a running job")
     progress: float = Field(default=0, description="from 0 to 1")
     preview: str | None = Field(default=None, description="a data URI of the image as it is now foreseen")
     entry: HistoryEntry | None = None
@@ -108,9 +116,3 @@ class About(BaseModel):
     presets: dict[str, dict[str, Any]]
     settings_schema: dict[str, Any]
     limits: Limits
-
-
-class Refusal(Exception):
-    def __init__(self, message: object, place: str | None = None, status: int = 422) -> None:
-        super().__init__(message)
-        self.problem, self.status = Problem(message=str(message), place=place), status
