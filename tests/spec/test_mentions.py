@@ -104,13 +104,13 @@ def test_groups_have_the_tokens_of_their_words(gligen):
     phrases = ["cat", "zebra", "Cat", "a big dog", "bird"]
     scene = Scene(prompt="Zebra, two cats and a dog.", regions=[Region(phrase=p, box=(0, 0, 1, 1)) for p in phrases])
     job, tokenizer = gligen.prepare(scene, Settings(methods=["refocus"])), gligen.model.text.tokenizer
-    ids = tokenizer(job.prompt).input_ids
+    ids = tokenizer(job.model_scene.prompt).input_ids
     found = {tokenizer.decode([ids[at] for at in g.tokens]): [area.slot for area in g.areas] for g in job.layout.groups}
     assert found == {"cats": [0, 2], "zebra": [1], "dog": [3], "bird": [4]}
     assert len(job.layout.groups[1].tokens) > 1
-    assert job.prompt == "Zebra, two cats and a dog, bird"
+    assert job.model_scene.prompt == "Zebra, two cats and a dog, bird"
     assert ['"bird"' in warning and "appended" in warning for warning in job.warnings] == [True]
-    assert gligen.prepare(scene, Settings()).prompt == scene.prompt
+    assert gligen.prepare(scene, Settings()).model_scene.prompt == scene.prompt
 
 
 @given(boxes, st.integers(1, 24), st.integers(1, 24))

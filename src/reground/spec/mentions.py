@@ -92,7 +92,7 @@ class _Prompt:
         while start > max(0, first - MOST_MODIFIERS) and self._is_modifier(start - 1):
             start -= 1
         before = ["", "", "", *self._words[max(0, start - 3) : start]][-3:]
-        noun = (words_of(head(self._prompt[slice(*span)])) or ("",))[-1]
+        noun = (head(self._prompt[slice(*span)]) or ("",))[-1]
         count = _count(before, noun, following="".join(self._words[run.stop : run.stop + 1]))
         # The number holds across a comma or another phrase, as in "two big, fluffy cats". The noun phrase does not.
         start = max((at + 1 for at in range(start, first) if at in taken or self._words[at] == ","), default=start)

@@ -1,30 +1,135 @@
-"""Finding each region's phrase in the prompt, by whole words."""
+"""What a phrase names, and how to write several of it."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
-Span = tuple[int, int]  # characters of the prompt
+from reground.spec import english
 
+if TYPE_CHECKING:
+    import inflect
+
+# "A slice of pizza" is pizza.
+_PORTIONS = ("pair", "slice", "piece", "head")
+# These are not a kind of their last word.
+_COMPOUNDS = ("hot dog", "corn dog", "prairie dog", "teddy bear", "gummy bear", "sea horse", "sea lion", "guinea pig")
+
+
+def words_of(phrase: str) -> tuple[str, ...]:
+    """In lower case, and without a leading article."""
+    words = re.findall(r"\w+", phrase.casefold())
+    return tuple(words[1:] if len(words) > 1 and words[0] in english.ARTICLES else words)
+
+
+@lru_cache(4096)
+def head(phrase: str) -> tuple[str, ...]:
+    """The words up to the main noun: ("red", "car") of "a red car parked on a road"."""
+    # A hyphen keeps the "in" of "built-in oven" from ending the phrase.
+    words = re.findall(r"\w+(?:-\w+)*|[,;(]", phrase.casefold())
+    start, end = 0, len(words)
+    for at, word in enumerate(words):
+        if word == "of" and at and words[at - 1] in _PORTIONS:
+            start = at + 1
+        elif at > start and _ends_noun_phrase(words, at):
+            end = at
+            break
+    while end > start + 1 and english.is_participle(words[end - 1]) and not english.is_determiner(words[end - 2]):
+        end -= 1
+    return words_of(" ".join(words[start:end]))
+
+
+def _ends_noun_phrase(words: Sequence[str], at: int) -> bool:
+    if english.joins_adjectives(words, at) or (words[at - 1] == "," and english.joins_adjectives(words, at - 1)):
+        return False
+    word = words[at]
+    starts_object = english.is_determiner(word) and not word.isdecimal() and english.follows_noun(words, at)
+    return word in ",;(" or word in english.BREAKS or starts_object or english.is_verb(words, at)
+
+
+def kinds(phrase: str) -> list[str]:
+    """What the phrase is a kind of, most exact first: "big red car", "red car", "car"."""
+    words = head(phrase)
+    compound = any(same_thing(" ".join(words[-2:]), name) for name in _COMPOUNDS)
+    return [" ".join(words[start:]) for start in range(len(words) - compound)]
+
+
+def is_a(phrase: str, kind: str) -> bool:
+    """A "big red car on a road" is a "red car" and a "car", but neither a "blue car" nor a "road"."""
+    return any(same_thing(name, kind) for name in (phrase, *kinds(phrase)))
+
+
+def class_of(phrase: str, classes: Iterable[str]) -> str | None:
+    """The most exact class that the phrase is a kind of. Failing that, the class of a synonym: "sofa" is "couch"."""
+    names, classes = [phrase, *kinds(phrase)], sorted(classes, key=lambda name: name != phrase)
+    names += [english.usual_name(names[-1])]
+    return next((name for exact in names for name in classes if same_thing(exact, name)), None)
+
+
+@lru_cache(65536)
+def same_thing(a: str, b: str) -> bool:
+    """Whether two phrases differ only in case, article or number."""
+    first, second = words_of(a), words_of(b)
+    return len(first) == len(second) and all(map(english.same_noun, first, second)) and (bool(first) or a == b)
+
+
+def spellings(phrases: Iterable[str]) -> list[list[str]]:
+    """The phrases in groups that differ only in case, article or punctuation, each with its plainest first."""
+    groups: dict[object, list[str]] = {}
+    for phrase in sorted(set(phrases), key=lambda phrase: (len(phrase), phrase.swapcase())):
+        groups.setdefault(words_of(phrase) or phrase, []).append(phrase)
+    return sorted(groups.values())
+
+
+def counted(phrases: Sequence[str]) -> str:
+    """Such as "two cats, a dog and an owl"."""
+    items = [_quantified(phrase, count) for phrase, count in Counter(phrases).items()]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+@lru_cache(4096)
+def _quantified(phrase: str, count: int) -> str:
+    phrase = re.sub(r"^(an?|the) +(?=\S)", "", phrase, flags=re.IGNORECASE)
+    if count > 1:
+        return f"{english.NUMBER_WORDS[count - 1] if count <= 10 else count} {plural(phrase)}"
+    noun = _main_noun(phrase)
+    if noun and english.looks_plural(noun[0].casefold()):
+        return phrase
+    return f"{_inflector().a(phrase.split()[0]).split()[0]} {phrase}"
+
+
+def plural(phrase: str) -> str:
+    """The phrase with its main noun in the plural: "men in a hat". A plural stays as it is."""
+    noun = _main_noun(phrase)
+    if not noun or english.looks_plural(noun[0].casefold()):
+        return phrase
+    # inflect takes a capital for a proper name ("Puppys"), so it gets lower case and the stem keeps its letters.
+    one = noun[0].lower()
+    many = _inflector().plural_noun(one)
+    stem = max(end for end in range(len(one) + 1) if many.startswith(one[:end]))
+    return phrase[: noun.start() + stem] + many[stem:] + phrase[noun.end() :]
+
+
+def _main_noun(phrase: str) -> re.Match[str] | None:
+    """Where a plural ending goes. In "slice of pizza" that is "slice"."""
+    noun = head(re.split(r"(?<=\w) of ", phrase, maxsplit=1)[0])[-1:]
+    return next((word for word in re.finditer(r"\w+", phrase) if (word[0].casefold(),) == noun), None)
+
+
+@cache
+def _inflector() -> "inflect.engine":
+    import inflect  # takes seconds, so only the commands that write prompts import it
+
+    return inflect.engine()
+
+
+Span = tuple[int, int]
 LINKS = "in|on|at|under|over|near|by|behind|beside|during|with|against|above|below|next|that|which|while|but"
-_LEADING = {"a", "an", "the"}
-_NUMBERS = dict(enumerate(["two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 2))
-_IRREGULAR = {
-    "person": "people",
-    "man": "men",
-    "woman": "women",
-    "child": "children",
-    "mouse": "mice",
-    "goose": "geese",
-    "foot": "feet",
-    "tooth": "teeth",
-    "ox": "oxen",
-    "cactus": "cacti",
-    "knife": "knives",
-    "sheep": "sheep",
-    "fish": "fish",
-    "deer": "deer",
-}
+
+
+def is_plural(phrase: str) -> bool:
+    return english.may_be_plural(phrase.casefold().split()[-1])
 
 
 def locate(prompt: str, phrases: Sequence[str]) -> dict[str, list[Span]]:
@@ -41,7 +146,9 @@ def locate(prompt: str, phrases: Sequence[str]) -> dict[str, list[Span]]:
     def runs(key: tuple[str, ...]) -> list[range]:
         places = (range(start, start + len(key)) for start in range(len(words) - len(key) + 1))
         return [
-            run for run in places if key and all(_same(words[at][0], word) for at, word in zip(run, key, strict=True))
+            run
+            for run in places
+            if key and all(english.same_noun(words[at][0].casefold(), word) for at, word in zip(run, key, strict=True))
         ]
 
     distinct = sorted(dict.fromkeys(keys.values()), key=len, reverse=True)
@@ -65,72 +172,3 @@ def complete(prompt: str, phrases: Sequence[str]) -> tuple[str, list[str]]:
         appended.append(missing[0])
         prompt = ", ".join(filter(None, [prompt.rstrip("., "), missing[0]]))
     return prompt, appended
-
-
-def is_a(phrase: str, kind: str) -> bool:
-    """A "big red car on a road" is a "red car" and a "car", but neither a "blue car" nor a "road"."""
-    words = head(phrase).split()
-    return same_thing(phrase, kind) or any(same_thing(" ".join(words[start:]), kind) for start in range(len(words)))
-
-
-def same_thing(a: str, b: str) -> bool:
-    """Whether two phrases differ only in case, article or number."""
-    first, second = words_of(a), words_of(b)
-    return len(first) == len(second) and all(map(_same, first, second)) and (bool(first) or a == b)
-
-
-def spellings(phrases: Iterable[str]) -> list[list[str]]:
-    """The phrases in groups that differ only in case, article or punctuation, each with its plainest first."""
-    groups: dict[object, list[str]] = {}
-    for phrase in sorted(set(phrases), key=lambda own: (len(own), own.swapcase())):
-        groups.setdefault(words_of(phrase) or phrase, []).append(phrase)
-    return sorted(groups.values())
-
-
-def head(phrase: str) -> str:
-    """The words up to the main noun: "a red car" of "a red car parked on a road"."""
-    return re.split(rf",|\s+(?:\w+(?:ing|ed)\s+)?(?:{LINKS}|of|and)\b|\s+\w+ing\s+(?:an?|the)\b", phrase.lower())[0]
-
-
-def plural(phrase: str) -> str:
-    *rest, word = phrase.split()
-    regular = word + "es" if word.endswith(("s", "x", "z", "ch", "sh")) else re.sub("(?<![aeiou])y$", "ie", word) + "s"
-    return " ".join([*rest, _IRREGULAR.get(word, regular)])
-
-
-def counted(phrases: Sequence[str]) -> str:
-    """Such as "two cats, a dog and an owl"."""
-    items = []
-    for phrase, count in Counter(phrases).items():
-        if count > 1:
-            items.append(f"{_NUMBERS.get(count, count)} {phrase if _is_already_plural(phrase) else plural(phrase)}")
-        else:
-            article = "" if _is_already_plural(phrase) else "an " if phrase[0].lower() in "aeiou" else "a "
-            items.append(article + phrase)
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def _is_already_plural(phrase: str) -> bool:
-    return phrase.endswith("s") and not phrase.endswith(("ss", "us"))
-
-
-def is_plural(phrase: str) -> bool:
-    word = phrase.casefold().split()[-1]
-    return word in _IRREGULAR.values() or word.endswith("s")
-
-
-def words_of(phrase: str) -> tuple[str, ...]:
-    """In lower case, and without a leading article."""
-    words = [word.casefold() for word in re.findall(r"\w+", phrase)]
-    return tuple(words[1:] if len(words) > 1 and words[0] in _LEADING else words)
-
-
-def _same(written: str, wanted: str) -> bool:
-    written = written.casefold()
-    return written == wanted or written in _plurals(wanted) or wanted in _plurals(written)
-
-
-def _plurals(word: str) -> set[str]:
-    plurals = {word + "s", re.sub("y$", "ies", word), re.sub("fe?$", "ves", word), _IRREGULAR.get(word, word)}
-    # Only after these endings: "cares" is not the plural of "car".
-    return plurals | {word + "es"} if word.endswith(("s", "x", "z", "ch", "sh", "o")) else plurals

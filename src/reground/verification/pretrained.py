@@ -16,26 +16,12 @@ from transformers import (
 
 from reground.errors import ModelError
 from reground.spec.boxes import iou
-from reground.spec.phrases import is_a
+from reground.spec.phrases import class_of
 from reground.verification.detection import Detection
 from reground.weights.tensors import load_pretrained, load_processor
 
 LEAST_SCORE = 0.05
 DUPLICATE_IOU = 0.5
-
-# Everyday words for classes that COCO names otherwise
-_SYNONYMS = {
-    "person": ("man", "woman", "boy", "girl", "child", "kid", "baby", "lady"),
-    "couch": ("sofa",),
-    "tv": ("television",),
-    "airplane": ("plane", "aeroplane"),
-    "motorcycle": ("motorbike",),
-    "bicycle": ("bike",),
-    "cat": ("kitten",),
-    "dog": ("puppy",),
-    "cup": ("mug",),
-    "refrigerator": ("fridge",),
-}
 
 
 def load_pretrained_detector(name: str, device: torch.device) -> "FixedDetector | OpenDetector":
@@ -56,10 +42,8 @@ class FixedDetector:
         self._labels: dict[int, str] = {index: label.lower() for index, label in self._model.config.id2label.items()}
 
     def labels_for(self, phrase: str) -> frozenset[str]:
-        names = ((name, label) for label in self._labels.values() for name in (label, *_SYNONYMS.get(label, ())))
-        fitting = [label for name, label in names if label != "n/a" and is_a(phrase, name)]
-        # The longest, so that a hot dog is no dog.
-        return frozenset(sorted(fitting, key=len)[-1:])
+        label = class_of(phrase, [label for label in self._labels.values() if label != "n/a"])
+        return frozenset([label] if label else [])
 
     @torch.no_grad()
     def __call__(self, image: Image.Image, phrases: Sequence[str] = ()) -> list[Detection]:
