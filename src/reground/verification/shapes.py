@@ -1,6 +1,6 @@
 """Finding figures in a picture of the shapes world, by colour and silhouette. Nothing here is learned."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +8,9 @@ from PIL import Image
 from scipy import ndimage
 
 from reground.shapes.world import BACKGROUNDS, BLACK, COLOURS, SHAPES, WHITE
-from reground.spec.boxes import in_fractions
+from reground.spec.boxes import Box, in_fractions
 from reground.verification.detection import Detection
+from reground.verification.segmentation import Mask, confined
 from reground.verification.silhouettes import LEAST_PIXELS, figures_in
 
 LEAST_FIT = 0.82  # a patch whose best silhouette overlaps it less than this is a "blob"
@@ -30,8 +31,36 @@ class ShapesDetector:
         return detect(image)
 
 
+class ShapesSegmenter:
+    """A box's mask is the patch of one colour that best fills it. No shape is assumed."""
+
+    name = "shapes"
+
+    def __call__(self, image: Image.Image, boxes: Sequence[Box]) -> Iterator[Mask]:
+        patches = [patch for _, patch in _patches(image)] or [np.zeros(image.size[::-1], dtype=bool)]
+        for box in boxes:
+            window = confined(np.zeros_like(patches[0]), box)
+            yield confined(max(patches, key=lambda patch: _fit(patch, window)), box)
+
+
+def _fit(patch: Mask, window: Mask) -> float:
+    """High for a patch that spans the window and stays in it, so a figure wins over those before and behind it."""
+    inside = patch & window
+    spanned = inside.any(0).sum() * inside.any(1).sum()
+    return float(spanned * inside.sum() / max(1, patch.sum()))
+
+
 def detect(image: Image.Image) -> list[Detection]:
     """Figures of one colour that overlap, or together make a rectangle, are taken for one."""
+    return [
+        Detection(f"{colour} {shape if overlap >= LEAST_FIT else 'blob'}", in_fractions(edges, image.size), overlap)
+        for colour, patch in _patches(image)
+        for overlap, shape, edges in figures_in(patch)
+    ]
+
+
+def _patches(image: Image.Image) -> Iterator[tuple[str, Mask]]:
+    """Each connected area of one ink, with the name of its colour."""
     pixels = np.asarray(image.convert("RGB"), dtype=np.float32)
     name, ground = find_background(image)
     inks = COLOURS | ({"white": WHITE} if name == "night" else {"black": BLACK})
@@ -40,17 +69,14 @@ def detect(image: Image.Image) -> list[Detection]:
     along, lengths = offsets @ axes.T, (axes**2).sum(1)
     cover = (along / lengths).clip(0, 1)
     squared_error = (offsets**2).sum(-1, keepdims=True) + cover * (cover * lengths - 2 * along)
-    nearest, detections = squared_error.argmin(-1), []
+    nearest = squared_error.argmin(-1)
     for index, colour in enumerate(inks):
         inked = (nearest == index) & (cover[..., index] > 0.5) & (squared_error[..., index] < MOST_COLOUR_ERROR**2)
         if inked.sum() < LEAST_PIXELS:
             continue
         patches, count = ndimage.label(ndimage.binary_opening(inked, np.ones((2, 2))))
-        masks = [patches == label for label in range(1, count + 1)]
-        for overlap, shape, edges in (fit for mask in masks if mask.sum() >= LEAST_PIXELS for fit in figures_in(mask)):
-            label = f"{colour} {shape if overlap >= LEAST_FIT else 'blob'}"
-            detections.append(Detection(label, in_fractions(edges, image.size), overlap))
-    return detections
+        masks = (patches == label for label in range(1, count + 1))
+        yield from ((colour, mask) for mask in masks if mask.sum() >= LEAST_PIXELS)
 
 
 def find_background(image: Image.Image) -> tuple[str, NDArray[np.float32]]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from reground.shapes.world import SHAPES, silhouette
+from reground.verification.segmentation import Mask
 
 LEAST_PIXELS = 60
 GOOD_FIT = 0.88  # a patch that fits worse may be figures that touch
@@ -19,7 +20,6 @@ MOST_SHIFT = 0.25  # of a silhouette's edge into its patch, as a share of the pa
 MARGIN = 3  # by which it may stand out, in pixels
 MOST_GAIN = 0.15  # a shape that starts this far behind the best is not refined
 
-Mask = NDArray[np.bool_]
 Edges = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 
 
@@ -44,11 +44,11 @@ def figures_in(mask: Mask, cuts: int = MOST_CUTS) -> list[Fit]:
 def _halves(mask: Mask) -> Iterator[tuple[tuple[Mask, Mask], bool]]:
     """The sides of each likely straight cut, and whether it is narrow. Both are compact, so a cross stays whole."""
     for turned in (False, True):
-        own = mask.T if turned else mask
-        contact = (own[:-1] & own[1:]).sum(1)
+        oriented = mask.T if turned else mask
+        contact = (oriented[:-1] & oriented[1:]).sum(1)
         for row in _joints(contact):
-            before = own & (np.arange(len(own)) <= row)[:, None]
-            parts = (before, own & ~before)
+            before = oriented & (np.arange(len(oriented)) <= row)[:, None]
+            parts = (before, oriented & ~before)
             sides = [(part.any(0).sum(), part.any(1).sum()) for part in parts]
             if all(max(pair) <= 2 * min(pair) for pair in sides) and min(map(np.sum, parts)) >= LEAST_PIXELS:
                 narrow = contact[row] <= WIDEST_NECK * min(across for across, _ in sides)
