@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from strategies import boxes, json_values
 from support import DATA
 
-from reground.planning.english import recount, split_negations, stated_counts
+from reground.planning.prompt_text import recount, split_negations, stated_counts
 from reground.planning.repair import is_valid, repair
 from reground.planning.replies import Fault, as_phrase, read_reply
 from reground.spec.boxes import Relation, RelationKind, area
@@ -26,6 +26,7 @@ OURS = json.dumps({"objects": [{"name": "cat", "count": 2, "boxes": NAMED}], "re
         OURS,
         f"Sure! Here it is:\n```json\n{OURS}\n```\nCoordinates are (x0, y0, x1, y1) [in pixels].",
         f'<think>{{"objects": [maybe</think>{OURS}',
+        f'[THINK]{{"objects": [maybe[/THINK]{OURS}',
         '[{"label": "Cat_1", "bbox": [245, 176, 345, 336]}, {"label": "cat2", "x1": 1, "y1": 2, "x2": 3, "y2": 4.0}]',
         '{"cat": [245, 176, 345, 336], "cat": [1, 2, 3, 4]}',
         "cat: (245, 176, 345, 336);cat: (1,2,3,4)",
@@ -50,7 +51,8 @@ def test_labels_become_phrases(label, phrase):
 
 
 @pytest.mark.parametrize(
-    "reply", ["", "I cannot help with that.", OURS[:-30], '{"error": "x"', "__import__('os').abort()"]
+    "reply",
+    ["", "I cannot help with that.", OURS[:-30], f"<think>perhaps {OURS}", '{"error": "x"', "__import__('os').abort()"],
 )
 def test_a_reply_with_no_whole_layout_is_a_fault(reply):
     with pytest.raises(Fault):

@@ -1,107 +1,100 @@
-"""Taking from a model's new layout only the changes that were asked for."""
+"""Applying an edit's operations to a scene. What they do not name is the very same value afterwards."""
 
-import math
-import re
-from collections import Counter
 from collections.abc import Sequence
 
-from reground.planning.english import recount
-from reground.planning.replies import CANVAS, Draft, Fault, as_phrase
-from reground.planning.settling import MOST_BOXES, Boxes, counted, placed
+from PIL import Image
+
+from reground.planning.instructions import shown
+from reground.planning.operations import Edit, Pixels
+from reground.planning.plan import Plan
+from reground.planning.prompt_text import follow_regions, reword
+from reground.planning.replies import CANVAS, Fault
+from reground.planning.settling import Layout, check_pixels, placed
+from reground.spec import rasters
 from reground.spec.boxes import Box
-from reground.spec.phrases import locate, same_thing
-from reground.spec.scene import Region, Scene
+from reground.spec.phrases import same_thing
+from reground.spec.scene import GROUNDING_SLOTS, Region, Scene
 from reground.spec.values import quoted
 
-_EVERYTHING = re.compile(r"\b(all|everything|both|each|it|them|they|layout)\b", re.IGNORECASE)
-_ADDING = re.compile(r"\b(add|insert|replace)\b", re.IGNORECASE)
 
+def apply_edit(scene: Scene, edit: Edit) -> Plan:
+    boxes, added = scene.boxes, list(dict.fromkeys(edit.added))  # the same box twice would show one object
+    check_pixels([(scene.regions[index].phrase, pixels) for index, pixels in edit.moved.items()] + added)
+    kept = [index for index in range(len(boxes)) if index not in edit.removed]
+    if len(kept) + len(added) > max(GROUNDING_SLOTS, len(boxes)):
+        raise Fault(f"The layout has {len(kept) + len(added)} objects, and at most {GROUNDING_SLOTS} fit.")
 
-def apply_edit(scene: Scene, change: str, draft: Draft) -> tuple[Scene, list[str]]:
-    """The edited scene and the repairs. A region that `change` does not mention is the very same value."""
-    proposal = counted(draft)
-    successors = _successors(scene, proposal)
-    additions = [index for index in range(len(proposal.boxes)) if index not in successors.values()]
-    editable, wanted = _scope(scene, change, {index: proposal.phrases[index] for index in additions})
+    layout = Layout()
+    for index in kept:
+        box = _exact(edit.moved[index], [boxes[index], *boxes]) if index in edit.moved else boxes[index]
+        layout.add(edit.relabelled.get(index, scene.regions[index].phrase), box)
+    for phrase, pixels in added:
+        layout.add(phrase, _exact(pixels, boxes))
+    layout = placed(layout, edit.relations, fixed=[at for at, index in enumerate(kept) if index not in edit.moved])
 
-    layout, origins = Boxes(repairs=proposal.repairs), list[int]()
-    for index, (region, old) in enumerate(zip(scene.regions, scene.boxes, strict=True)):
-        new = proposal.boxes[successors[index]] if index in successors else None
-        if new is not None and math.dist(new, old) <= 2 / CANVAS:  # the model saw whole pixels
-            new = old
-        if new != old and index not in editable:
-            new = old
-            layout.repairs.append(f"Kept {quoted(region.phrase)} as it was, since the edit does not mention it.")
-        if new:
-            layout.add(region.phrase, new)
-            origins.append(index)
-    for index in additions:
-        if index in wanted:
-            layout.add(proposal.phrases[index], proposal.boxes[index])
-        else:
-            layout.repairs.append(f"Left out {quoted(proposal.phrases[index])}, which the edit does not ask for.")
-    if len(layout.boxes) > max(MOST_BOXES, len(scene.regions)):
-        raise Fault(f"The layout has {len(layout.boxes)} objects, and at most {MOST_BOXES} fit.")
-
-    layout = placed(layout, draft, fixed=[at for at, index in enumerate(origins) if index not in editable])
-    regions = [
-        Region(phrase=phrase, box=_on_canvas(box, scene))
-        for phrase, box in zip(layout.phrases, layout.boxes, strict=True)
-    ]
-    for at, index in enumerate(origins):
-        if layout.boxes[at] == scene.boxes[index]:
-            regions[at] = scene.regions[index]
-        elif scene.regions[index].mask:
-            layout.repairs.append(f"{quoted(layout.phrases[at])} moved, so its mask gave way to a box.")
-    edited = scene.replace(regions=regions, prompt=prompt_in_step(scene, regions, draft.prompt))
-    if edited.regions == scene.regions and edited.prompt == scene.prompt:
+    places = list(zip(layout.phrases, layout.boxes, strict=True))
+    regions = [_changed(scene, index, *place) for index, place in zip(kept, places, strict=False)]
+    regions += [Region(phrase=phrase, box=_on_canvas(box, scene)) for phrase, box in places[len(kept) :]]
+    prompt, repairs = _prompt(scene, regions, edit)
+    for index in kept:
+        if scene.regions[index].action == "keep" and index in {*edit.moved, *edit.relabelled}:
+            repairs.append(
+                f'{scene.region_name(index)} has the action "keep", so only its label changed, not its pixels.'
+            )
+    edited = scene.replace(regions=regions, prompt=prompt, negative_prompt=_negative_prompt(scene, edit))
+    if dict(edited) == dict(scene):
         raise Fault("Nothing has changed. Make the change.")
-    return edited, layout.repairs
+    return Plan(edited, (*layout.repairs, *repairs), origins=(*kept, *[None] * len(added)))
 
 
-def _scope(scene: Scene, change: str, additions: dict[int, str]) -> tuple[set[int], set[int]]:
-    """The old regions that an edit may touch, and the additions that it asks for."""
-    phrases = [as_phrase(region.phrase) for region in scene.regions]
-    mentions = locate(change, [*phrases, *additions.values()])
-    named = {index for index, phrase in enumerate(phrases) if mentions[phrase]}
-    asked = {index for index, phrase in additions.items() if mentions[phrase]}
-    if _ADDING.search(change):
-        return named, asked or set(additions)  # "add a pet" does not name the dog
-    return (set(range(len(phrases))) if _EVERYTHING.search(change) and not named | asked else named), asked
+def _exact(pixels: Pixels, known: Sequence[Box]) -> Box:
+    """`pixels` in fractions. A box copied from `known`, or a corner of its first box, gets back its unrounded value."""
+    like = next((box for box in known if shown(box) == pixels), known[0] if known else (0, 0, 1, 1))
+    corners = zip(like, shown(like), pixels, strict=True)
+    x0, y0, x1, y1 = (exact if new == rounded else new / CANVAS for exact, rounded, new in corners)
+    return x0, y0, x1, y1
 
 
-def prompt_in_step(scene: Scene, regions: Sequence[Region], proposed: str = "") -> str:
-    """The model's prompt if it names what is there and nothing that is gone. Otherwise the old one, recounted."""
-    before, after = (Counter(region.phrase for region in version) for version in (scene.regions, regions))
-    changed = [phrase for phrase in before | after if before[phrase] != after[phrase]]
-    was, now = (locate(prompt, list(before | after)) for prompt in (scene.prompt, proposed))
-    names_all = all(bool(now[phrase]) == bool(after[phrase]) for phrase in was if was[phrase] or phrase in changed)
-    old_words, new_words = (set(re.findall(r"\w+", prompt.lower())) for prompt in (scene.prompt, proposed))
-    gone = {word for phrase in changed for word in phrase.split()}
-    faithful = len(old_words - new_words - gone) <= max(2, len(old_words) // 3)
-    if proposed and names_all and faithful and not (changed and proposed == scene.prompt):
-        return proposed
-    prompt = scene.prompt
-    for phrase in changed:
-        prompt = recount(prompt, phrase, after[phrase], others=[other for other in before | after if other != phrase])
-    return prompt
+def _changed(scene: Scene, index: int, phrase: str, box: Box) -> Region:
+    region, old = scene.regions[index], scene.boxes[index]
+    if box != old:
+        region = region.replace(
+            box=region.box and _on_canvas(box, scene), mask=region.mask and _moved_mask(region.mask, old, box)
+        )
+    return region if phrase == region.phrase else region.replace(phrase=phrase)
 
 
-def _successors(scene: Scene, proposal: Boxes) -> dict[int, int]:
-    """For each old region that the model kept, its index in the proposal. The nearest pairs are matched first."""
-    pairs = sorted(
-        (math.dist(box, proposal.boxes[new]), old, new)
-        for old, (region, box) in enumerate(zip(scene.regions, scene.boxes, strict=True))
-        for new, phrase in enumerate(proposal.phrases)
-        if same_thing(as_phrase(region.phrase), phrase)
-    )
-    successors: dict[int, int] = {}
-    for _, old, new in pairs:
-        if old not in successors and new not in successors.values():
-            successors[old] = new
-    return successors
+def _moved_mask(mask: str, old: Box, new: Box) -> Image.Image:
+    """The mask, shifted and stretched as its box was."""
+    image = rasters.decode(mask).convert("L")
+    zoom_x, zoom_y = ((old[axis + 2] - old[axis]) / (new[axis + 2] - new[axis]) for axis in (0, 1))
+    shift_x, shift_y = image.width * (old[0] - zoom_x * new[0]), image.height * (old[1] - zoom_y * new[1])
+    return image.transform(image.size, Image.Transform.AFFINE, (zoom_x, 0, shift_x, 0, zoom_y, shift_y))
 
 
 def _on_canvas(box: Box, scene: Scene) -> Box:
-    width, height = scene.canvas or (1, 1)
-    return box[0] * width, box[1] * height, box[2] * width, box[3] * height
+    if not scene.canvas:
+        return box
+    x0, y0, x1, y1 = (round(corner * side, 6) for corner, side in zip(box, scene.canvas * 2, strict=True))
+    return x0, y0, x1, y1
+
+
+def _prompt(scene: Scene, regions: Sequence[Region], edit: Edit) -> tuple[str, list[str]]:
+    reworded, skipped = reword(scene.prompt, list(dict.fromkeys(edit.reworded)))
+    prompt, repairs = reworded, [f"Did not reword {quoted(old)}: it is not one place in the prompt." for old in skipped]
+    if skipped or reworded == scene.prompt:  # the model may have left the prompt behind
+        renames = {scene.regions[index].phrase: phrase for index, phrase in edit.relabelled.items()}
+        before, after = (
+            [region.phrase for region in version if region.action != "erase"] for version in (scene.regions, regions)
+        )
+        if (prompt := follow_regions(reworded, before, after, renames)) != reworded:
+            repairs.append(f"Changed the prompt to {quoted(prompt)}, to match the regions.")
+    return prompt, repairs
+
+
+def _negative_prompt(scene: Scene, edit: Edit) -> str:
+    """It gains what is to be avoided, and loses what has been asked for after all."""
+    old, wanted = scene.negative_prompt.split(","), [*edit.relabelled.values(), *(phrase for phrase, _ in edit.added)]
+    new = [f" {thing}" for thing in dict.fromkeys(edit.avoided) if not any(same_thing(thing, part) for part in old)]
+    parts = [part for part in old + new if not any(same_thing(part, phrase) for phrase in wanted)]
+    return scene.negative_prompt if parts == old else ",".join(parts).strip(", ")

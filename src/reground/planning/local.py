@@ -7,10 +7,11 @@ from typing import Any
 import llguidance.hf
 import torch
 from llguidance import LLMatcher
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, DynamicLayer
 
 from reground.errors import ModelError
 from reground.planning.instructions import Message
+from reground.planning.waiting import Check
 from reground.weights.devices import choose_device, choose_dtype
 from reground.weights.tensors import load_pretrained, load_processor
 
@@ -23,18 +24,24 @@ class LocalChat:
 
     def __init__(self, name: str, device: str | None = None) -> None:
         self.name, where = name, choose_device(device)
-        self._model = load_pretrained(AutoModelForCausalLM, name, where, choose_dtype(None, where))
+        dtype = choose_dtype(None, where)
+        self._model = load_pretrained(AutoModelForCausalLM, name, where, dtype)
         self._tokenizer = load_processor(AutoTokenizer, name)
         if not self._tokenizer.chat_template:
             raise ModelError(f"{name} has no chat template. Use an instruction-tuned model.")
-        self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer, n_vocab=self._model.config.vocab_size)
+        # Models pad their vocabulary past the tokenizer's, and Gemma 3's tokenizer has a token that its model lacks.
+        self._vocabulary = llguidance.hf.from_tokenizer(
+            self._tokenizer,
+            n_vocab=max(self._model.config.get_text_config().vocab_size, len(self._tokenizer)),
+            eos_token=self._model.generation_config.eos_token_id,
+        )
         # transformers has renamed this argument within the versions that we support.
         renamed = "cache" in inspect.signature(self._model.forward).parameters
         self._cache_keyword = "cache" if renamed else "past_key_values"
-        self._cache, self._cached = DynamicCache(), list[int]()
+        self._cache, self._cached = DynamicCache(config=self._model.config), list[int]()
 
     @torch.no_grad()
-    def __call__(self, messages: list[Message], schema: dict[str, Any] | None) -> str:
+    def __call__(self, messages: list[Message], schema: dict[str, Any] | None, check: Check) -> str:
         """A reply that reaches the token limit is returned unfinished, and the planner asks again."""
         grammar = (
             LLMatcher.grammar_from_json_schema(json.dumps(schema), overrides=_SPACING)
@@ -47,10 +54,12 @@ class LocalChat:
         )
         reply: list[int] = []
         while len(reply) < MOST_TOKENS and not matcher.is_stopped():
+            check()
             # What the schema dictates is appended without asking the model.
             if not (tokens := matcher.compute_ff_tokens()):
                 allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8) > 0
-                tokens = [int(self._logits(prompt + reply).masked_fill(~allowed, -torch.inf).argmax())]
+                logits = self._logits(prompt + reply)
+                tokens = [int(logits.masked_fill(~allowed[: len(logits)], -torch.inf).argmax())]
             matcher.consume_tokens(tokens)
             reply += tokens
         return self._tokenizer.decode(reply, skip_special_tokens=True)
@@ -61,9 +70,13 @@ class LocalChat:
         shared = next(
             (at for at, (old, new) in enumerate(pairs) if old != new), min(len(self._cached), len(tokens) - 1)
         )
-        if shared < self._cache.get_seq_length():
-            self._cache.crop(shared - self._cache.get_seq_length())
-        self._cached = tokens[:shared]
+        if not shared or shared < len(self._cached):
+            # Sliding-window, convolutional and recurrent layers forget, so they cannot be rewound.
+            if shared and all(type(layer) is DynamicLayer for layer in self._cache.layers):
+                self._cache.crop(shared - len(self._cached))
+            else:
+                self._cache, shared = DynamicCache(config=self._model.config), 0
+        self._cached = []  # a pass that fails leaves the cache half written
         unread = torch.tensor([tokens[shared:]], device=self._model.device)
         logits = self._model(unread, **{self._cache_keyword: self._cache}, use_cache=True, logits_to_keep=1).logits
         self._cached = tokens

@@ -1,29 +1,31 @@
 """Asking for a layout, and asking again with the fault named."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from reground.errors import InputError, NoLayoutError
 from reground.planning.chat import DEFAULT_LLM, TIMEOUT_SECONDS, Chat
-from reground.planning.editing import apply_edit, prompt_in_step
-from reground.planning.english import split_negations
-from reground.planning.instructions import Message, caption_messages, edit_messages, plan_messages, schema
-from reground.planning.replies import Draft, Fault, as_phrase, read_reply
+from reground.planning.editing import apply_edit
+from reground.planning.instructions import (
+    Message,
+    caption_messages,
+    edit_messages,
+    edit_schema,
+    plan_messages,
+    plan_schema,
+)
+from reground.planning.operations import read_edit
+from reground.planning.plan import Plan
+from reground.planning.prompt_text import split_negations
+from reground.planning.replies import Fault, read_reply, without_reasoning
 from reground.planning.settling import counted, placed
-from reground.spec.phrases import is_a
+from reground.planning.waiting import Check, carry_on
 from reground.spec.scene import Region, Scene
 from reground.spec.values import quoted
 
 MOST_ASKS = 3
 MOST_CHARACTERS = 2000
-
-
-@dataclass(frozen=True)
-class Plan:
-    scene: Scene
-    repairs: tuple[str, ...] = ()
-    replies: tuple[str, ...] = ()  # as the model wrote them; the last was used
 
 
 @dataclass(frozen=True)
@@ -46,60 +48,60 @@ class Planner:
 
         return cls(ServerChat(url, model, key, timeout))
 
-    def plan(self, prompt: str) -> Plan:
-        """A scene for `prompt`. What it says that the picture is without goes to the negative prompt."""
-        wanted, unwanted = split_negations(check_request(prompt))
-        scene = Scene(prompt=wanted, negative_prompt=", ".join(unwanted))
-        if not wanted:
+    def plan(self, prompt: str, *, check: Check = carry_on) -> Plan:
+        """A scene for `prompt`. What it says that the picture is without goes to the negative prompt.
+
+        `check` is called while the model works, and may raise to cancel.
+        """
+        scene = unplanned(prompt)
+        if not scene.prompt:
             return Plan(scene)
 
-        def build(draft: Draft) -> tuple[Scene, list[str]]:
-            layout = placed(counted(draft, wanted), draft)
+        def build(reply: str) -> Plan:
+            draft = read_reply(reply)
+            layout = placed(counted(draft, scene.prompt), draft.relations)
             regions = [Region(phrase=phrase, box=box) for phrase, box in zip(layout.phrases, layout.boxes, strict=True)]
-            return scene.replace(regions=regions), layout.repairs
+            return Plan(scene.replace(regions=regions), tuple(layout.repairs))
 
-        return self._ask(plan_messages(wanted), schema(editing=False), build)
+        return self._ask(plan_messages(scene.prompt), plan_schema(), build, check)
 
-    def edit(self, scene: Scene, change: str) -> Plan:
-        """`scene` after a change given in words. Regions that it does not mention stay exactly as they are."""
-        change, unwanted = split_negations(check_request(change))
-        if unwanted:
-            regions = [region for region in scene.regions if not any(is_a(region.phrase, thing) for thing in unwanted)]
-            negative = ", ".join(filter(None, [scene.negative_prompt, *unwanted]))
-            scene = scene.replace(regions=regions, prompt=prompt_in_step(scene, regions), negative_prompt=negative)
-        if change.lower().strip(".! ") in ("", "make it", "draw it", "but", "now", "please", "the same"):
-            return Plan(scene)
-        messages = edit_messages(
-            scene.prompt, [as_phrase(region.phrase) for region in scene.regions], scene.boxes, change
-        )
-        return self._ask(messages, schema(editing=True), lambda draft: apply_edit(scene, change, draft))
+    def edit(self, scene: Scene, change: str, *, check: Check = carry_on) -> Plan:
+        """`scene` after a change given in words. Whatever the model's operations leave out stays exactly as it is."""
+        messages, count = edit_messages(scene, check_request(change)), len(scene.regions)
+        return self._ask(messages, edit_schema(count), lambda reply: apply_edit(scene, read_edit(reply, count)), check)
 
     def embellish(self, caption: str) -> str:
         """The caption with more said of each object, and a background, in at most 40 words."""
-        words = self.chat(caption_messages(caption), None).rpartition("</think>")[2].split()
+        words = without_reasoning(self.chat(caption_messages(caption), None, carry_on)).split()
         if not words:
             raise NoLayoutError(f"{self.chat.name} gave an empty caption for {quoted(caption)}. Use another model.")
         return " ".join(words[:40]).strip('"')
 
-    def _ask(
-        self, messages: list[Message], form: dict[str, Any], build: Callable[[Draft], tuple[Scene, list[str]]]
-    ) -> Plan:
+    def _ask(self, messages: list[Message], schema: dict[str, Any], build: Callable[[str], Plan], check: Check) -> Plan:
         replies, faults, request = [], list[str](), messages[-1]["content"]
         for _ in range(MOST_ASKS):
-            replies.append(self.chat(messages, form))
+            check()
+            replies.append(self.chat(messages, schema, check))
             try:
-                scene, repairs = build(read_reply(replies[-1]))
+                plan = build(replies[-1])
             except (Fault, InputError) as fault:
                 faults.append(str(fault))
                 correction = {"role": "user", "content": f"{fault} Answer again: {request}"}
                 messages = [*messages, {"role": "assistant", "content": replies[-1][:MOST_CHARACTERS]}, correction]
             else:
-                return Plan(scene, (*(f"Asked again: {fault}" for fault in faults), *repairs), tuple(replies))
+                repairs = (*(f"Asked again: {fault}" for fault in faults), *plan.repairs)
+                return replace(plan, repairs=repairs, replies=tuple(replies))
         raise NoLayoutError(
             f"{self.chat.name} gave no usable layout in {MOST_ASKS} tries. The last reply was {quoted(replies[-1])}. "
             f"{faults[-1].split('. ')[0].rstrip('.')}. Reword the request, or use a stronger language model.",
             tuple(replies),
         )
+
+
+def unplanned(prompt: str) -> Scene:
+    """The scene that a plan of `prompt` adds its regions to."""
+    wanted, unwanted = split_negations(check_request(prompt))
+    return Scene(prompt=wanted, negative_prompt=", ".join(unwanted))
 
 
 def check_request(text: str) -> str:

@@ -15,7 +15,11 @@ MOST_CHARACTERS = 100_000
 _NUMBER = r"-?\d+(?:\.\d+)?"
 _CORNERS = re.compile(rf"[(\[]\s*({_NUMBER}(?:\s*,\s*{_NUMBER})+)\s*[)\]]")
 _JSON_START = re.compile(r'\{\s*"|\[\s*[{\]]|\[\s*\[\s*"')
+_THOUGHT_START = re.compile(r"<(?:think|thinking|thought|reasoning)>|\[THINK\]")
+_THOUGHT_END = re.compile(r"</(?:think|thinking|thought|reasoning)>|\[/THINK\]")
 _NAME_KEYS, _BOX_KEYS = ("name", "label", "phrase"), ("boxes", "box", "bbox")
+
+NamedRelation = tuple[str, RelationKind, str]
 
 
 class Fault(Exception):
@@ -28,16 +32,13 @@ class Draft:
 
     objects: list[tuple[str, tuple[float, ...]]] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
-    relations: list[tuple[str, RelationKind, str]] = field(default_factory=list)
-    prompt: str = ""
+    relations: list[NamedRelation] = field(default_factory=list)
 
 
 def read_reply(reply: str) -> Draft:
     """JSON, also in code fences or prose, or lines such as "cat: (245, 176, 345, 336)"."""
-    if len(reply) > MOST_CHARACTERS:
-        raise Fault("The reply is far too long.")
-    reply = reply.rpartition("</think>")[2]
-    if values := list(_json_values(reply)):
+    reply = without_reasoning(reply)
+    if values := list(json_values(reply)):
         drafts = [_from_json(value) for value in values]
         return next((draft for draft in reversed(drafts) if draft.objects), drafts[-1])
     draft = Draft()
@@ -55,6 +56,11 @@ def read_reply(reply: str) -> Draft:
     return draft
 
 
+def without_reasoning(reply: str) -> str:
+    """What follows the model's thinking. The opening tag may be in the chat template, and the closing one cut off."""
+    return _THOUGHT_START.split(_THOUGHT_END.split(reply)[-1])[0]
+
+
 def as_phrase(label: str) -> str:
     """From "teddy_bear", "fork_1" or "Car (center)" to words."""
     bare = re.sub(r"\([^()]*\)|[*`\"]", " ", label).replace("_", " ")
@@ -62,7 +68,9 @@ def as_phrase(label: str) -> str:
     return re.sub(r"(?<=[a-z]{2})[ #-]*\d{1,2}$", "", words) or label.strip()
 
 
-def _json_values(reply: str) -> Iterator[Any]:
+def json_values(reply: str) -> Iterator[Any]:
+    if len(reply) > MOST_CHARACTERS:
+        raise Fault("The reply is far too long.")
     decoder, at = json.JSONDecoder(object_pairs_hook=_keep_repeats), 0
     while start := _JSON_START.search(reply, at):
         try:
@@ -80,7 +88,7 @@ def _keep_repeats(pairs: list[tuple[str, Any]]) -> Any:
 def _from_json(value: Any) -> Draft:
     top = value if isinstance(value, dict) else {}
     entries = next((top[key] for key in ("objects", "regions", "boxes", "layout") if key in top), value)
-    draft = Draft(prompt=top["prompt"] if isinstance(top.get("prompt"), str) else "")
+    draft = Draft(relations=read_relations(top))
     if isinstance(entries, dict):
         entries = [entries] if entries.keys() & set(_NAME_KEYS) else list(entries.items())
     for entry in entries if isinstance(entries, list) else [entries]:
@@ -92,19 +100,24 @@ def _from_json(value: Any) -> Draft:
         boxes = next((entry[key] for key in _BOX_KEYS if key in entry), entry)
         several = isinstance(boxes, list) and all(isinstance(box, list | dict) for box in boxes)
         boxes, phrase = boxes if several else [boxes], as_phrase(label)
-        draft.objects += [(phrase, _coordinates(box)) for box in boxes]
+        draft.objects += [(phrase, read_corners(box)) for box in boxes]
         count = entry.get("count")
         draft.counts[phrase] = draft.counts.get(phrase, 0) + (count if type(count) is int else len(boxes))
+    return draft
+
+
+def read_relations(top: dict[str, Any]) -> list[NamedRelation]:
+    relations = []
     for relation in top["relations"] if isinstance(top.get("relations"), list) else ():
         match relation:
             case {"subject": str(subject), "relation": str(kind), "object": str(other)}:
                 kind = kind.lower().replace("_", " ")
                 kinds = [known for known in get_args(RelationKind) if known.split()[0] in kind.split()]
-                draft.relations += [(as_phrase(subject), known, as_phrase(other)) for known in kinds]
-    return draft
+                relations += [(as_phrase(subject), known, as_phrase(other)) for known in kinds]
+    return relations
 
 
-def _coordinates(box: Any) -> tuple[float, ...]:
+def read_corners(box: Any) -> tuple[float, ...]:
     if isinstance(box, dict):
         names = ("x1", "y1", "x2", "y2") if "x2" in box else ("x0", "y0", "x1", "y1")
         box = [box.get(name) for name in names]

@@ -1,18 +1,19 @@
 """A language model behind an OpenAI-compatible server: OpenAI, llama.cpp, Ollama or vLLM."""
 
 import os
-import threading
-from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
 
 import openai
 
-from reground.errors import InputError, PlanningError
+from reground import __version__
+from reground.errors import InputError, NoLayoutError, PlanningError
 from reground.planning.instructions import Message
+from reground.planning.waiting import Check, wait_for
 
 KEY_VARIABLE = "REGROUND_LLM_KEY"
 RETRIES = 2  # of a failed connection, a rate limit or a server error, within the time limit
+_HEADERS = {"host", "user-agent", "authorization", "accept", "content-type", "content-length"}
 
 
 class ServerChat:
@@ -39,22 +40,14 @@ class ServerChat:
             timeout=timeout,
             max_retries=RETRIES,
             http_client=openai.DefaultHttpxClient(follow_redirects=False, event_hooks=hooks),
-            default_headers={"Authorization": f"Bearer {self._key or 'none'}"},
+            default_headers={"Authorization": f"Bearer {self._key or 'none'}", "User-Agent": f"reground/{__version__}"},
         )
 
-    def __call__(self, messages: list[Message], schema: dict[str, Any] | None) -> str:
+    def __call__(self, messages: list[Message], schema: dict[str, Any] | None, check: Check) -> str:
         # The SDK's time-out is for each read, so a server that trickles could hold us for ever.
-        reply: Future[str] = Future()
-
-        def ask() -> None:
-            try:
-                reply.set_result(self._complete(messages, schema))
-            except Exception as error:
-                reply.set_exception(error)
-
-        threading.Thread(target=ask, daemon=True).start()
+        reply = wait_for(lambda: self._complete(messages, schema), check, self._timeout)
         try:
-            return reply.result(self._timeout)
+            return reply.result(timeout=0)
         except (TimeoutError, openai.APITimeoutError):
             fault = f"gave no answer in {self._timeout:g} s. Raise the timeout, or use a smaller model"
         except openai.APIConnectionError:
@@ -67,8 +60,8 @@ class ServerChat:
             }
             status, body = error.status_code, self._redacted(error.response.text)
             fault = f"answered {status}: {body}. {advice.get(status, '')}"
-        except PlanningError as error:
-            fault = self._redacted(str(error))
+        except NoLayoutError as error:
+            raise NoLayoutError(f"The server at {self._url} {self._redacted(str(error)).rstrip('. ')}.") from None
         except (openai.OpenAIError, ValueError, LookupError, AttributeError, TypeError):
             fault = "did not answer with a chat completion. Check the URL"
         raise PlanningError(f"The server at {self._url} {fault.rstrip('. ')}.")
@@ -79,16 +72,19 @@ class ServerChat:
             completion = self._client.chat.completions.create(
                 model=self.name, messages=messages, response_format=form if schema else openai.omit
             )
-        except openai.BadRequestError:
+        except (openai.BadRequestError, openai.UnprocessableEntityError):
             if not schema:
                 raise
             return self._complete(messages, None)  # some servers refuse schemas; the instructions describe it too
         choice = completion.choices[0]
         if choice.message.refusal or choice.finish_reason == "content_filter":
-            raise PlanningError(f"refused: {choice.message.refusal or 'its content filter stopped the reply'}")
+            raise NoLayoutError(f"refused: {choice.message.refusal or 'its content filter stopped the reply'}")
         if choice.finish_reason == "length":
-            raise PlanningError("cut the reply off. Give its model a longer context")
-        return self._redacted(choice.message.content or "", most=None)
+            raise NoLayoutError("cut the reply off. Give its model a longer context")
+        content: Any = choice.message.content or ""
+        if isinstance(content, list):  # of parts, some of which may be the model's reasoning
+            content = "".join(part["text"] for part in content if part["type"] == "text")
+        return self._redacted(content, most=None)
 
     def _redacted(self, text: str, most: int | None = 300) -> str:
         """Hide the key, which servers echo when it is wrong. A very short key is left, as it could match any word."""
@@ -98,5 +94,5 @@ class ServerChat:
 
 def _strip_headers(request: Any) -> None:
     """Keep only what HTTP needs, whatever the environment told the SDK to add."""
-    for name in set(request.headers) - {"host", "authorization", "accept", "content-type", "content-length"}:
+    for name in set(request.headers) - _HEADERS:
         del request.headers[name]

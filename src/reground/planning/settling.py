@@ -1,13 +1,13 @@
 """From a draft to boxes that are valid and do what the draft says of them."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
-from reground.planning.english import stated_counts
+from reground.planning.prompt_text import stated_counts
 from reground.planning.repair import free_place, repair
-from reground.planning.replies import CANVAS, Draft, Fault
+from reground.planning.replies import CANVAS, Draft, Fault, NamedRelation
 from reground.spec.boxes import Box, Relation, in_fractions
 from reground.spec.phrases import is_a, same_thing
 from reground.spec.values import quoted
@@ -16,7 +16,7 @@ MOST_BOXES = 30  # what GLIGEN takes
 
 
 @dataclass
-class Boxes:
+class Layout:
     """Labelled boxes in fractions, and what was done to them."""
 
     phrases: list[str] = field(default_factory=list)
@@ -28,13 +28,17 @@ class Boxes:
         self.boxes.append(box)
 
 
-def counted(draft: Draft, prompt: str = "") -> Boxes:
-    """The draft's boxes, with as many of each object as the prompt, or else the draft, says that there are."""
-    for phrase, corners in draft.objects:
+def check_pixels(objects: Sequence[tuple[str, tuple[float, ...]]]) -> None:
+    for phrase, corners in objects:
         if len(corners) != 4:
             raise Fault(f"The box of {quoted(phrase)} has {len(corners)} coordinates. It needs x0, y0, x1 and y1.")
-    if draft.objects and all(max(corners) <= 1 for _, corners in draft.objects):
+    if objects and all(max(corners) <= 1 for _, corners in objects):
         raise Fault(f"The coordinates must be pixels from 0 to {CANVAS}, not fractions.")
+
+
+def counted(draft: Draft, prompt: str) -> Layout:
+    """The draft's boxes, with as many of each object as the prompt, or else the draft, says that there are."""
+    check_pixels(draft.objects)
     distinct = dict.fromkeys(draft.objects)  # the same box twice would show one object
     listed, drawn = (Counter(phrase for phrase, _ in objects) for objects in (draft.objects, distinct))
     wanted = {phrase: max(0, count) for phrase, count in (dict(listed) | draft.counts).items()}
@@ -42,7 +46,7 @@ def counted(draft: Draft, prompt: str = "") -> Boxes:
     if sum(wanted.values()) > MOST_BOXES:
         raise Fault(f"The layout has {sum(wanted.values())} objects, and at most {MOST_BOXES} fit. Leave some out.")
 
-    layout = Boxes()
+    layout = Layout()
     for phrase, (x0, y0, x1, y1) in distinct:
         if layout.phrases.count(phrase) < wanted[phrase]:
             layout.add(phrase, in_fractions((x0, y0, x1, y1), (CANVAS, CANVAS)))
@@ -57,10 +61,10 @@ def counted(draft: Draft, prompt: str = "") -> Boxes:
     return layout
 
 
-def placed(layout: Boxes, draft: Draft, fixed: Collection[int] = ()) -> Boxes:
-    """The layout on the canvas, with the draft's relations true between every pair of the objects that they name."""
+def placed(layout: Layout, stated: Sequence[NamedRelation], fixed: Collection[int] = ()) -> Layout:
+    """The layout on the canvas, with the stated relations true between every pair of the objects that they name."""
     relations, repairs = [], list(layout.repairs)
-    for subject, kind, other in dict.fromkeys(draft.relations):
+    for subject, kind, other in dict.fromkeys(stated):
         subjects, others = (_named(name, layout.phrases) for name in (subject, other))
         if subjects and others and set(subjects).isdisjoint(others):
             pairs = [(a, b) for a, b in product(subjects, others) if a not in fixed or b not in fixed]
@@ -69,15 +73,15 @@ def placed(layout: Boxes, draft: Draft, fixed: Collection[int] = ()) -> Boxes:
             repairs.append(f"Ignored {quoted(f'{subject} {kind} {other}')}, which does not name two of the objects.")
     boxes = repair(layout.boxes, relations, fixed)
     if boxes is None:
-        stated = "; ".join(" ".join(relation) for relation in dict.fromkeys(draft.relations))
-        raise Fault(f"These relations cannot all hold: {stated}.")
+        listed = "; ".join(" ".join(relation) for relation in dict.fromkeys(stated))
+        raise Fault(f"These relations cannot all hold: {listed}.")
     for index, (before, after) in enumerate(zip(layout.boxes, boxes, strict=True)):
         if before != after:
             false = (r for r in relations if index in (r.subject, r.other) and not r.holds(layout.boxes))
             reasons = dict.fromkeys(f"{layout.phrases[r.subject]} is {r.kind} {layout.phrases[r.other]}" for r in false)
             reason = f"so that {' and '.join(reasons)}" if reasons else "to make it a box on the canvas"
             repairs.append(f"Moved {quoted(layout.phrases[index])} from {_shown(before)} to {_shown(after)} {reason}.")
-    return Boxes(layout.phrases, boxes, repairs)
+    return Layout(layout.phrases, boxes, repairs)
 
 
 def _named(name: str, phrases: list[str]) -> list[int]:
