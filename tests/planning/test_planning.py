@@ -156,6 +156,59 @@ def test_generate_plans_first_and_keeps_the_key_out_of_the_png(reground, server)
     assert KEY.encode() not in Path("out.png").read_bytes()
 
 
+def plan_file(reground, server, *prompts, flags=("-o", "all.jsonl")):
+    """The status, the prompts that the server was asked for, and the errors."""
+    Path("prompts.txt").write_text("\n".join(prompts), "utf-8-sig", newline="\r\n")
+    server.seen.clear()
+    status, _, errors = reground("plan", "--prompts", "prompts.txt", *server.flags, "good", *flags)
+    return status, [request["messages"][-1]["content"] for _, request in server.seen], errors
+
+
+def planned():
+    return [scene.prompt for scene in read_scenes("all.jsonl")]
+
+
+def test_a_file_of_prompts_names_its_failures_and_resumes(reground, server):
+    server.modes["long"] = "cut"
+    status, _, errors = plan_file(reground, server, "un café", "", "hopeless", "long", "a circle", "a circle")
+    assert (status, planned()) == (1, ["un café", "a circle", "a circle"])
+    for words in ('line 3: "hopeless" is left out', 'line 4: "long" is left out', "cut the reply off", "3 of 5 plans"):
+        assert words in errors
+
+    server.modes.clear()
+    prompts = ["un café", "reworded", "long", "a circle", "a circle"]
+    status, asked, errors = plan_file(reground, server, *prompts)
+    assert (status, asked, planned()) == (0, ["reworded", "long"], prompts)
+    assert "3 plans by good" in errors
+    assert sorted(path.name for path in Path().iterdir()) == ["all.jsonl", "prompts.txt"]
+    assert plan_file(reground, server, *prompts)[:2] == (2, [])
+
+
+def test_an_interrupt_keeps_the_plans_and_a_changed_output_is_not_overwritten(reground, server, monkeypatch):
+    def plan(planner, prompt, real=Planner.plan):
+        if prompt == "two":
+            raise KeyboardInterrupt
+        return real(planner, prompt)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Planner, "plan", plan)
+        assert (plan_file(reground, server, "one", "two")[0], planned()) == (130, ["one"])
+        assert json.loads(reground("plan", "--prompts", "prompts.txt", *server.flags, "good")[1])["prompt"] == "one"
+    Path("all.jsonl").write_text('{"prompt": "mine"}')
+    assert (plan_file(reground, server, "one", "two")[:2], planned()) == ((2, []), ["mine"])
+    assert plan_file(reground, server, "one", "two", flags=("-o", "all.jsonl", "--force"))[:2] == (0, ["two"])
+
+
+def test_a_server_that_keeps_failing_ends_the_run(reground, server):
+    server.modes = dict.fromkeys("acdef", "401")
+    assert (plan_file(reground, server, *"abcdefg")[:2], planned()) == ((1, [*"abcde"]), ["b"])
+
+
+def test_every_prompt_is_checked_before_the_first_is_paid_for(reground, server):
+    status, asked, errors = plan_file(reground, server, "a circle", "a cat <lora:cats:1>")
+    assert (status, asked, "prompts.txt, line 2" in errors) == (2, [], True)
+
+
 def test_rewritten_captions_are_marked_as_model_written(reground, server):
     shutil.copytree(DATA / "benchmarks/nsr1k", "data")
     assert (

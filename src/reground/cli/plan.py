@@ -3,22 +3,25 @@
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PIL import Image
 
 from reground.cli.console import progress_bar
-from reground.errors import InputError, NoLayoutError, blaming
-from reground.formats.files import atomic_write, check_writable, read_text
+from reground.errors import InputError
+from reground.formats.files import check_writable
 from reground.formats.png import check_png_path, write_png
+from reground.formats.scene_lines import write_scene_lines
 from reground.formats.scenes import read_one_scene, scene_json
 from reground.planning.chat import DEFAULT_LLM, TIMEOUT_SECONDS
+from reground.planning.plan import Plan
 from reground.spec.scene import Scene
 from reground.spec.values import quoted
 
 if TYPE_CHECKING:
-    from reground.planning.planner import Plan, Planner
+    from reground.planning.planner import Planner
 
 PICTURE_SIDE = 512
 
@@ -32,7 +35,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="for a local model; by default the fastest")
     output = parser.add_argument_group("output")
     output.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help=".json, or .jsonl for --prompts; else printed"
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help=".json, or .jsonl for --prompts, which then resumes; else printed",
     )
     output.add_argument("--draw", type=Path, metavar="PNG", help="also draw the layout")
     output.add_argument("--force", action="store_true", help="replace files that exist")
@@ -62,77 +69,90 @@ def load_planner(options: Namespace) -> "Planner":
     return Planner.from_server(options.llm_url, options.llm, timeout=options.llm_timeout)
 
 
-def report_repairs(plan: "Plan") -> None:
+def report_repairs(plan: Plan) -> None:
     for repair in plan.repairs:
         print(f"reground: repair: {repair}", file=sys.stderr)
 
 
 def run(options: Namespace) -> int:
+    requests = sum(value is not None for value in (options.prompt, options.prompts, options.edit))
+    if requests != 1 or bool(options.scene) != (options.edit is not None):
+        raise InputError("Give one of these: a PROMPT, --prompts FILE, or --scene FILE with --edit TEXT.")
+    return _plan_file(options) if options.prompts else _plan_one(options)
+
+
+def _plan_one(options: Namespace) -> int:
     from reground.planning.planner import check_request
 
-    if sum(value is not None for value in (options.prompt, options.prompts, options.edit)) != 1 or bool(
-        options.scene
-    ) != (options.edit is not None):
-        raise InputError("Give one of these: a PROMPT, --prompts FILE, or --scene FILE with --edit TEXT.")
     scene = read_one_scene(options.scene) if options.scene else None
-    requests = {"": options.edit if scene else options.prompt}
-    if options.prompts:
-        lines = enumerate(read_text(options.prompts).split("\n"), 1)
-        requests = {f"{options.prompts}, line {number}": line.strip() for number, line in lines if line.strip()}
-    _check_outputs(options, len(requests))
-    for place, request in requests.items():
-        with blaming(place):
-            check_request(request)
-
-    planner, plans = load_planner(options), []
-    with progress_bar(len(requests), "prompt") as bar:
-        for place, request in requests.items():
-            try:
-                plans.append(planner.edit(scene, request) if scene else planner.plan(request))
-            except NoLayoutError as error:
-                if not place:
-                    raise
-                print(f"reground: {place}: {quoted(request)} is left out. {error}", file=sys.stderr)
-            else:
-                with bar.external_write_mode():
-                    report_repairs(plans[-1])
-            bar.update()
-    _deliver(plans, options)
-    return int(len(plans) < len(requests))
-
-
-def _check_outputs(options: Namespace, count: int) -> None:
-    if not count:
-        raise InputError(f"{options.prompts} has no prompts. Write one on each line.")
+    request = check_request(options.edit if scene else options.prompt)
     if options.output:
-        suffix = ".jsonl" if options.prompts else ".json"
-        if options.output.suffix.lower() != suffix:
-            raise InputError(
-                f"{options.output} could not be read back by that name. Use {options.output.stem}{suffix}."
-            )
+        if options.output.suffix.lower() != ".json":
+            raise InputError(f"{options.output} could not be read back by that name. Use {options.output.stem}.json.")
         check_writable(options.output, overwrite=options.force)
     if options.draw:
-        if options.prompts:
-            raise InputError("--draw takes one scene. Leave it out, or leave out --prompts.")
         check_png_path(options.draw, overwrite=options.force)
 
-
-def _deliver(plans: list["Plan"], options: Namespace) -> None:
-    scenes = [scene_json(plan.scene) for plan in plans]
-    text = "".join(json.dumps(scene, ensure_ascii=False) + "\n" for scene in scenes)
-    if options.output and plans:
-        with atomic_write(options.output, overwrite=options.force) as file:
-            file.write(text.encode())
+    planner = load_planner(options)
+    report_repairs(plan := planner.edit(scene, request) if scene else planner.plan(request))
+    if options.output:
+        write_scene_lines(options.output, [plan.scene], overwrite=options.force)
     if options.draw:
-        write_png(_picture(plans[0].scene), options.draw, overwrite=options.force)
-    if options.json:
-        text = "".join(
-            json.dumps({"scene": scene, "repairs": plan.repairs}) + "\n"
-            for scene, plan in zip(scenes, plans, strict=True)
-        )
-    elif options.output:
-        text = f"saved {options.output}\n" * bool(plans)
-    print(text, end="")
+        write_png(_picture(plan.scene), options.draw, overwrite=options.force)
+    _show([plan], options)
+    return 0
+
+
+def _plan_file(options: Namespace) -> int:
+    from reground.runs.plans import read_prompts, storing_plans
+
+    if options.draw:
+        raise InputError("--draw takes one scene. Leave it out, or leave out --prompts.")
+    prompts = read_prompts(options.prompts)
+    if not options.output:
+        return int(_plan_all(prompts, options, lambda _, plan, __: _show([plan], options)) < len(prompts))
+
+    with storing_plans(options.output, prompts, overwrite=options.force) as store:
+        for model, count in store.earlier_models.items():
+            print(f"reground: resuming with {count} plans by {model}, from {store.folder}", file=sys.stderr)
+        done = store.plans
+        try:
+            if rest := {place: prompt for place, prompt in prompts.items() if place not in done}:
+                _plan_all(rest, options, store.add)
+        finally:
+            if 0 < (count := len(store.plans)) < len(prompts):
+                print(f"reground: {count} of {len(prompts)} plans are kept. Run again for the rest.", file=sys.stderr)
+    if count:
+        _show(store.plans.values(), options)
+    return int(count < len(prompts))
+
+
+def _plan_all(prompts: Mapping[str, str], options: Namespace, on_plan: Callable[[str, Plan, str], None]) -> int:
+    """The number of prompts that got a plan. The others are named."""
+    from reground.runs.plans import plan_each
+
+    planner, planned = load_planner(options), 0
+    with progress_bar(len(prompts), "prompt") as bar:
+        for place, outcome in plan_each(planner, prompts):
+            with bar.external_write_mode():
+                if isinstance(outcome, Plan):
+                    on_plan(place, outcome, planner.chat.name)
+                    report_repairs(outcome)
+                    planned += 1
+                else:
+                    print(f"reground: {place}: {quoted(prompts[place])} is left out. {outcome}", file=sys.stderr)
+            bar.update()
+    return planned
+
+
+def _show(plans: Iterable[Plan], options: Namespace) -> None:
+    if options.output and not options.json:
+        print(f"saved {options.output}")
+        return
+    for plan in plans:
+        scene = scene_json(plan.scene)
+        record = {"scene": scene, "repairs": plan.repairs} if options.json else scene
+        print(json.dumps(record, ensure_ascii=False), flush=True)
 
 
 def _picture(scene: Scene) -> Image.Image:
