@@ -71,7 +71,7 @@ def open_clip_tensors(encoder):
     tensors = {"logit_scale": torch.ones(())}
     for name, tensor in state.items():
         if "q_proj" in name:
-            tensor = torch.cat([state[name.replace("q_proj", f"{own}_proj")] for own in "qkv"])
+            tensor = torch.cat([state[name.replace("q_proj", f"{letter}_proj")] for letter in "qkv"])
         if name == "text_projection.weight":
             name, tensor = "text_projection", tensor.T
         if "k_proj" not in name and "v_proj" not in name:
@@ -91,7 +91,7 @@ def single_file_tensors(model, open_clip=False):
         parts |= {"conditioner.embedders.0": clip, "conditioner.embedders.1.model": open_clip_tensors(encoders[1])}
     else:
         parts |= {"cond_stage_model.model": open_clip_tensors(encoders[0])} if open_clip else {"cond_stage_model": clip}
-    tensors = {f"{part}.{name}": tensor for part, own in parts.items() for name, tensor in own.items()}
+    tensors = {f"{part}.{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
     return packed(tensors | {"betas": torch.ones(1000), "model_ema.decay": torch.ones(())})
 
 

@@ -27,7 +27,9 @@ def read_tensors(path: Path) -> Tensors:
             return load_file(path)
     try:
         stored = load_state_dict(str(path))
-        return {key: own for key, own in stored.get("state_dict", stored).items() if isinstance(own, torch.Tensor)}
+        return {
+            key: tensor for key, tensor in stored.get("state_dict", stored).items() if isinstance(tensor, torch.Tensor)
+        }
     except Exception as error:
         raise ModelError(
             f"Cannot load {path}: it is damaged, or holds Python objects, which could run code. "
@@ -53,7 +55,7 @@ def read_converted(path: Path, device: torch.device, dtype: torch.dtype) -> Tens
 def load_lean(kind: Any, folder: Path, device: torch.device, dtype: torch.dtype, **config: Any) -> Any:
     """As `load_component` in under half the memory, for a diffusers model that has no old names to convert."""
     files, module = _weight_files(folder), empty_module(kind, folder, **config)
-    tensors = {key: own for file in files for key, own in read_converted(folder / file, device, dtype).items()}
+    tensors = {key: tensor for file in files for key, tensor in read_converted(folder / file, device, dtype).items()}
     return fill(module, tensors, str(folder), device, dtype)
 
 

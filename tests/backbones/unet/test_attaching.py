@@ -26,7 +26,7 @@ def layers_of(pipeline):
 
 def as_comfyui(tensors, unet):
     prefixed = {
-        "model.diffusion_model." * (".fuser." in key) + unet_name(key, unet): own for key, own in tensors.items()
+        "model.diffusion_model." * (".fuser." in key) + unet_name(key, unet): tensor for key, tensor in tensors.items()
     }
     assert not any("down_blocks" in key for key in prefixed)
     return prefixed
@@ -37,7 +37,7 @@ def base(tmp_path_factory):
     """The tiny GLIGEN without its grounding layers."""
     folder = shutil.copytree(DATA / "gligen-2023", tmp_path_factory.mktemp("parts") / "base")
     weights = folder / "unet/diffusion_pytorch_model.bin"
-    torch.save({key: own for key, own in torch.load(weights).items() if not is_grounding_weight(key)}, weights)
+    torch.save({key: tensor for key, tensor in torch.load(weights).items() if not is_grounding_weight(key)}, weights)
     edit_json(folder / "unet/config.json", attention_type="default")
     return folder
 
@@ -50,9 +50,9 @@ def test_a_base_and_its_grounding_are_the_joined_checkpoint(base, gligen, checkp
     if form.endswith("folder"):
         path = checkpoint / "unet" if form == "unet folder" else checkpoint
     elif form == "pickle":
-        torch.save({f"unet.{key}": own for key, own in tensors.items()}, path := tmp_path / "layers.pth")
+        torch.save({f"unet.{key}": tensor for key, tensor in tensors.items()}, path := tmp_path / "layers.pth")
     elif form == "original":
-        save_file({unet_name(key, unet): own for key, own in tensors.items()}, path)
+        save_file({unet_name(key, unet): tensor for key, tensor in tensors.items()}, path)
     else:
         save_file(as_comfyui(tensors, unet) if form == "comfyui" else tensors, path)
     assert torch.equal(latents(load(base, grounding=path), PETS), latents(gligen, PETS))
@@ -101,8 +101,8 @@ def test_sd1_gets_the_default_grounding_only_for_boxes_and_says_so(base, gligen,
 def test_full_size_names_and_shapes(monkeypatch):
     with torch.device("meta"):
         gated, plain = build_unet(), UNet2DConditionModel(sample_size=64, cross_attention_dim=768)
-    layers = as_comfyui({key: own for key, own in gated.state_dict().items() if is_grounding_weight(key)}, gated)
-    assert (len(layers), sum(own.numel() for own in layers.values())) == (280, 209_102_240)
+    layers = as_comfyui({key: tensor for key, tensor in gated.state_dict().items() if is_grounding_weight(key)}, gated)
+    assert (len(layers), sum(tensor.numel() for tensor in layers.values())) == (280, 209_102_240)
     monkeypatch.setattr(attaching, "_files", lambda name: [name])
     monkeypatch.setattr(attaching, "read_tensors", lambda path: layers)
     assert attaching.is_sd1(plain)
@@ -139,7 +139,7 @@ def test_full_size_single_files(monkeypatch, tmp_path, config, parameters):
     with torch.device("meta"):
         unet = UNet2DConditionModel(**config)
     unet.save_config(tmp_path / "unet")
-    tensors = {f"model.diffusion_model.{unet_name(key, unet)}": own for key, own in unet.state_dict().items()}
+    tensors = {f"model.diffusion_model.{unet_name(key, unet)}": tensor for key, tensor in unet.state_dict().items()}
     monkeypatch.setattr(single_file, "read_tensors", lambda path: tensors)
     file = single_file.SingleFile(tmp_path / "model.safetensors")
     loaded = file.load(UNet2DConditionModel, tmp_path / "unet", torch.device("meta"), torch.float16)

@@ -68,7 +68,7 @@ def test_sdxl_grounding_reads_both_encoders_summaries(tmp_path):
     features, boxes, used = torch.zeros(2, 30, 40), torch.zeros(2, 30, 4), torch.zeros(2, 30)
     for slot, region in enumerate(PETS.regions):
         first, second = (
-            own(region.phrase, return_tensors="pt").input_ids for own in (peer.tokenizer, peer.tokenizer_2)
+            tokenizer(region.phrase, return_tensors="pt").input_ids for tokenizer in (peer.tokenizer, peer.tokenizer_2)
         )
         features[1, slot] = torch.cat(
             [peer.text_encoder(first).pooler_output, peer.text_encoder_2(second).text_embeds], 1

@@ -63,7 +63,10 @@ def test_kohya_loras_add_up_as_in_diffusers(tmp_path, family):
 def test_a_text_encoders_alpha_counts(plain, tmp_path):
     tensors = kohya({"te": plain.model.text.encoder})
     save_file(tensors, tmp_path / "whole.safetensors")
-    save_file({key: own / 2 if "alpha" in key else own for key, own in tensors.items()}, tmp_path / "half.safetensors")
+    save_file(
+        {key: tensor / 2 if "alpha" in key else tensor for key, tensor in tensors.items()},
+        tmp_path / "half.safetensors",
+    )
     halved, weighted = (
         load(DATA / "sd-2023", lora=f"{tmp_path}/{name}") for name in ("half.safetensors", "whole.safetensors:0.5")
     )
@@ -99,7 +102,7 @@ def test_peft_loras_keep_their_alphas(tmp_path, writer):
 def test_a_lora_leaves_the_grounding_layers_alone(gligen, tmp_path):
     save_file(kohya({"unet": gligen.model.unet.module}), tmp_path / "a.safetensors")
     tuned = load(DATA / "gligen-2023", lora=tmp_path / "a.safetensors")
-    before, after = (own.model.unet.module.state_dict() for own in (gligen, tuned))
+    before, after = (pipeline.model.unet.module.state_dict() for pipeline in (gligen, tuned))
     changed = [name for name in before if not torch.equal(before[name], after[name])]
     assert changed == [
         name for name in before if name.removesuffix(".weight").endswith(TARGETS) and "fuser" not in name
@@ -110,8 +113,13 @@ def test_a_lora_leaves_the_grounding_layers_alone(gligen, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda tensors: {key: own.repeat(2, 1) if own.ndim == 2 else own for key, own in tensors.items()}, "not fit"),
-        (lambda tensors: {key.replace("blocks_1", "blocks_7"): own for key, own in tensors.items()}, "not fit"),
+        (
+            lambda tensors: {
+                key: tensor.repeat(2, 1) if tensor.ndim == 2 else tensor for key, tensor in tensors.items()
+            },
+            "not fit",
+        ),
+        (lambda tensors: {key.replace("blocks_1", "blocks_7"): tensor for key, tensor in tensors.items()}, "not fit"),
         (lambda tensors: tensors | {"lora_unet_conv_in.dora_scale": torch.ones(1)}, "DoRA"),
         (lambda tensors: {"lora_unet_conv_in.hada_w1_a": torch.ones(1)}, "LoHa"),
         (lambda tensors: {"emb_params": torch.ones(1)}, "not a LoRA"),
@@ -134,8 +142,8 @@ def test_a_trained_lora_changes_the_picture_and_the_boxes_still_hold(shapes, tmp
     torch.manual_seed(0)
     model, rng = Pipeline.from_pretrained("shapes", device="cpu", grounding="none").model, Random(0)
     figures = [random_picture(rng, 2).figures for _ in range(32)]
-    clean = model.vae.encode(as_pixels([render(Picture(own, "sand")) for own in figures]))
-    text = model.text.encode([scene_of(Picture(own, "snow")).prompt for own in figures])
+    clean = model.vae.encode(as_pixels([render(Picture(drawn, "sand")) for drawn in figures]))
+    text = model.text.encode([scene_of(Picture(drawn, "snow")).prompt for drawn in figures])
     config = LoraConfig(r=8, target_modules=r".*attn2\.to_[kv]")
     wrapped, schedule = get_peft_model(model.unet.module, config), DDPMScheduler.from_config(model.schedule)
 

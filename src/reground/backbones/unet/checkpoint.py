@@ -40,7 +40,7 @@ class Checkpoint:
     def commit(self) -> str | None:
         """On the Hub, if that is where the weights came from."""
         path = self.file.path if self.file else self.folder
-        return next((own.name for own in (path, *path.parents) if own.parent.name == "snapshots"), None)
+        return next((folder.name for folder in (path, *path.parents) if folder.parent.name == "snapshots"), None)
 
     def has(self, part: str) -> bool:
         return bool((self.config("model_index.json").get(part) or [None])[0])

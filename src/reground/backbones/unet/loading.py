@@ -81,8 +81,12 @@ def load_unet_backbone(
 def _defaults(checkpoint: Checkpoint) -> ModelDefaults:
     path = checkpoint.folder / "reground.json"
     with reading(path):
-        own = ModelDefaults(**read_config(path)) if path.exists() else ModelDefaults()
-    return own.replace(settings=own.settings.over(SDXL_SETTINGS)) if checkpoint.has("text_encoder_2") else own
+        defaults = ModelDefaults(**read_config(path)) if path.exists() else ModelDefaults()
+    return (
+        defaults.replace(settings=defaults.settings.over(SDXL_SETTINGS))
+        if checkpoint.has("text_encoder_2")
+        else defaults
+    )
 
 
 def _check_supported(folder: Path) -> dict[str, Any]:
@@ -131,10 +135,10 @@ def _load_vae(checkpoint: Checkpoint, name: str | None, device: torch.device, dt
     if name and not names_a_file(name):
         folder = find_folder(name, None, [".", "vae"])
         folder = folder / "vae" if (folder / "vae").is_dir() else folder
-        own, config = config, read_config(folder / "config.json")
-        if _latent_space(own) != _latent_space(config):
+        original, config = config, read_config(folder / "config.json")
+        if _latent_space(original) != _latent_space(config):
             raise ModelError(
-                f"The VAE {name} has {_latent_space(config)}, and the model's has {_latent_space(own)}. "
+                f"The VAE {name} has {_latent_space(config)}, and the model's has {_latent_space(original)}. "
                 "Use one of its family."
             )
     if dtype == torch.float16 and checkpoint.has("text_encoder_2") and config.get("force_upcast", True):

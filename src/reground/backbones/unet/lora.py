@@ -63,15 +63,15 @@ def _find(name: str) -> Path:
 
 def _in_peft_names(stored: Tensors, unet_config: Any) -> Tensors:
     """With each Kohya alpha folded into its layer's second matrix."""
-    tensors = {key: own for key, own in stored.items() if not key.endswith(".alpha")}
+    tensors = {key: tensor for key, tensor in stored.items() if not key.endswith(".alpha")}
     for key in stored.keys() - tensors.keys():
-        up = next(own for half in ("lora_up", "lora_B") if (own := f"{key[:-5]}{half}.weight") in tensors)
+        up = next(name for half in ("lora_up", "lora_B") if (name := f"{key[:-5]}{half}.weight") in tensors)
         tensors[up] = tensors[up].float() * float(stored[key]) / tensors[up].shape[1]
     tensors = StableDiffusionLoraLoaderMixin.lora_state_dict(tensors, unet_config=unet_config)[0]
-    text = {key: own for key, own in tensors.items() if key.startswith("text_encoder")}
+    text = {key: tensor for key, tensor in tensors.items() if key.startswith("text_encoder")}
     unet = {
-        "unet." + key.removeprefix(_PEFT_PREFIX).removeprefix("unet."): own
-        for key, own in tensors.items()
+        "unet." + key.removeprefix(_PEFT_PREFIX).removeprefix("unet."): tensor
+        for key, tensor in tensors.items()
         if key not in text
     }
     text = convert_state_dict_to_peft(convert_state_dict_to_diffusers(text)) if text else {}

@@ -30,11 +30,11 @@ def choose_sampler(name: SamplerName | None, schedule: Mapping[str, Any]) -> Sam
     """`name` if it suits the checkpoint's schedule, or the checkpoint's own sampler."""
     unsuited = _WITHOUT_ZERO_SNR if schedule.get("rescale_betas_zero_snr") else ()
     choices = ", ".join(sampler for sampler in _SCHEDULERS if sampler not in unsuited)
-    own = schedule.get("_class_name")
-    name = name or next((sampler for sampler, (kind, _) in _SCHEDULERS.items() if kind == own), None)
+    stored = schedule.get("_class_name")
+    name = name or next((sampler for sampler, (kind, _) in _SCHEDULERS.items() if kind == stored), None)
     if name is None:
         raise InputError(
-            f"The checkpoint's sampler, {own}, is not one of ours. Choose a sampler from: {choices}.", "sampler"
+            f"The checkpoint's sampler, {stored}, is not one of ours. Choose a sampler from: {choices}.", "sampler"
         )
     if name in unsuited:
         raise InputError(

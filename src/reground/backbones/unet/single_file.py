@@ -48,7 +48,9 @@ class SingleFile:
             "v_pred": {"prediction_type": "v_prediction"},
             "ztsnr": {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing", "_class_name": "DDIMScheduler"},
         }
-        return {key: value for mark, own in marks.items() if mark in self._tensors for key, value in own.items()}
+        return {
+            key: value for mark, options in marks.items() if mark in self._tensors for key, value in options.items()
+        }
 
     def load(self, kind: Any, folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
         """The component whose config is in `folder`."""
@@ -77,20 +79,26 @@ class SingleFile:
     def _open_clip(self, module: Any, names: Any, prefix: str) -> Tensors:
         tensors = names.convert_open_clip_checkpoint(module, self._tensors, prefix)
         # SD 2 reads the last layer but one, and diffusers' config leaves the last one out.
-        return {name: own for name, own in tensors.items() if f".layers.{module.config.num_hidden_layers}." not in name}
+        return {
+            name: tensor
+            for name, tensor in tensors.items()
+            if f".layers.{module.config.num_hidden_layers}." not in name
+        }
 
     def _has(self, prefix: str) -> bool:
         return any(name.startswith(prefix) for name in self._tensors)
 
     def _under(self, prefix: str, start: str) -> Tensors:
         return {
-            name.removeprefix(prefix): own for name, own in self._tensors.items() if name.startswith(prefix + start)
+            name.removeprefix(prefix): tensor
+            for name, tensor in self._tensors.items()
+            if name.startswith(prefix + start)
         }
 
 
 def _named_as_in(encoder: Any, tensors: Tensors) -> Tensors:
     """Files and transformers' classes differ in a `text_model.` prefix, and in parts that only CLIP's training used."""
     names = {name.removeprefix("text_model."): name for name in encoder.state_dict()}
-    bare = {name.removeprefix("text_model."): own for name, own in tensors.items()}
+    bare = {name.removeprefix("text_model."): tensor for name, tensor in tensors.items()}
     spare = {"embeddings.position_ids", "text_projection.weight", "text_projection", "logit_scale"} - names.keys()
-    return {names.get(name, name): own for name, own in bare.items() if name not in spare}
+    return {names.get(name, name): tensor for name, tensor in bare.items() if name not in spare}

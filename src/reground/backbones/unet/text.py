@@ -64,7 +64,7 @@ class TextEncoder:
         # Padded here: the tokenizer would keep its padding as state, which other threads would see.
         tokens = self.tokenizer(list(rows))["input_ids"]
         length = self.length if padding == "max_length" else max(map(len, tokens))
-        padded = [own + [self.tokenizer.pad_token_id] * (length - len(own)) for own in tokens]
+        padded = [row + [self.tokenizer.pad_token_id] * (length - len(row)) for row in tokens]
         ids = torch.tensor(padded, device=self.encoder.device)
         final = normed and layer == 1
         output = self.encoder(ids, output_hidden_states=not final)
@@ -96,7 +96,8 @@ class TwinTextEncoder(TextEncoder):
 
     def encode(self, prompts: Sequence[str], negatives: Sequence[str] = ()) -> Encoded:
         (first, _), (second, summaries) = (
-            own.read([*prompts, *negatives], "max_length", self.clip_skip, normed=False) for own in (self, self.second)
+            clip.read([*prompts, *negatives], "max_length", self.clip_skip, normed=False)
+            for clip in (self, self.second)
         )
         heard = first.new_tensor(
             [1] * len(prompts) + [bool(text) or not self.zeros_for_no_negative for text in negatives]
