@@ -25,8 +25,14 @@ def choose_dtype(name: DTypeName | None, device: torch.device) -> torch.dtype:
         return getattr(torch, name)
     if device.type != "cpu":
         return torch.float16
-    # Emulated bfloat16 is several times slower than float32.
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware: emulated bfloat16, as on a T4 or most CPUs, is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "mps" or torch.cpu._is_avx512_bf16_supported()
 
 
 def trim_heap(latents: torch.Tensor) -> None:
