@@ -13,9 +13,8 @@ from reground.formats.files import parse_any_json, read_bytes
 from reground.formats.scenes import read_scenes
 from reground.planning.repair import repair
 from reground.planning.replies import CANVAS, as_phrase
-from reground.planning.settling import MOST_BOXES
 from reground.spec.boxes import in_fractions
-from reground.spec.scene import Region, Scene
+from reground.spec.scene import GROUNDING_SLOTS, Region, Scene
 from reground.spec.values import quoted
 from reground.verification.detection import Detection
 
@@ -113,7 +112,7 @@ def with_layouts(benchmark: Benchmark, layouts: Layouts) -> Benchmark:
     cases, notes, mended = [], list(benchmark.notes), 0
     for case in benchmark.cases:
         written = layouts.written.get(layouts.key(case), [[]])[0]
-        things = [(label, box) for label, box in written if label.strip() and len(box) == 4][:MOST_BOXES]
+        things = [(label, box) for label, box in written if label.strip() and len(box) == 4][:GROUNDING_SLOTS]
         boxes = [in_fractions((box[0], box[1], box[2], box[3]), (CANVAS, CANVAS)) for _, box in things]
         placed = repair(boxes) or []
         mended += placed != boxes or len(things) < len(written)
@@ -121,7 +120,7 @@ def with_layouts(benchmark: Benchmark, layouts: Layouts) -> Benchmark:
         cases.append(replace(case, scene=case.scene.replace(regions=regions)))
     if mended:
         notes.append(
-            f"{mended} layouts were moved onto the canvas, or lost a malformed box or those past the {MOST_BOXES}th."
+            f"{mended} layouts were moved onto the canvas, or lost a malformed box or those past the {GROUNDING_SLOTS}th."
         )
     notes += [
         f"{quoted(case.scene.prompt)} has no layout, and is drawn without one." for case in _missing(benchmark, layouts)

@@ -8,9 +8,9 @@ from reground.evaluation.benchmark import Benchmark, Case, find_file, percentage
 from reground.evaluation.benchmarks.boxes import instance_success
 from reground.formats.annotations.coco import read_coco
 from reground.formats.files import read_json
-from reground.spec.scene import Region, Scene
+from reground.spec.scene import GROUNDING_SLOTS, Region, Scene
 
-MOST_BOXES, MOST_IMAGES = 30, 5000
+MOST_IMAGES = 5000
 
 
 def load(data: Path | None, year: int, dropped: bool = False) -> Benchmark:
@@ -18,7 +18,7 @@ def load(data: Path | None, year: int, dropped: bool = False) -> Benchmark:
     path, captions = (find_file(data, f"{kind}_val{year}.json") for kind in ("instances", "captions"))
     images, cases = read_coco(path, captions), []
     classes = tuple(category["name"] for category in read_json(path)["categories"])
-    usable = sorted(number for number, image in images.items() if 0 < len(image.objects) <= MOST_BOXES)
+    usable = sorted(number for number, image in images.items() if 0 < len(image.objects) <= GROUNDING_SLOTS)
     for number in sorted(Random(0).sample(usable, min(len(usable), MOST_IMAGES))):
         image = images[number]
         if image.caption is None:
@@ -27,5 +27,5 @@ def load(data: Path | None, year: int, dropped: bool = False) -> Benchmark:
         gone = Random(number).sample(present, len(present) // 2) if dropped else []
         regions = [Region(phrase=label, box=box) for label, box in image.objects if label not in gone]
         cases.append(Case(str(number), Scene(prompt=image.caption, regions=regions), classes, None))
-    note = f"{len(usable)} of {len(images)} images have 1 to {MOST_BOXES} boxes; {len(cases)} are taken."
+    note = f"{len(usable)} of {len(images)} images have 1 to {GROUNDING_SLOTS} boxes; {len(cases)} are taken."
     return Benchmark(cases, percentages, instance_success, notes=[note])
