@@ -14,7 +14,7 @@ _NEGATION = re.compile(
     rf"(?P<things>[^,.;!?]+?)(?=\s+(?:{_LINKS})\b|\s+and\s+(?:an?|no|the|add|move|make|put)\b|\s*[,.;!?]|\s*$)",
     re.IGNORECASE,
 )
-_QUANTITY = re.compile(rf"\b(?:(?:an?|the|some|\d+|{'|'.join(NUMBER_WORDS.split())})\s+)+$", re.IGNORECASE)
+_QUANTITY = re.compile(rf"\b(?:(?:an?|the|some|\d+|{'|'.join(NUMBER_WORDS)})\s+)+$", re.IGNORECASE)
 
 
 def split_negations(text: str) -> tuple[str, list[str]]:
