@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 from reground.spec import rasters
+from reground.spec.boxes import Box
 from reground.spec.scene import Scene
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart
@@ -18,12 +19,15 @@ TEXT_SIZE, GAP = 13, 8
 
 
 def draw_regions(
-    image: Image.Image, scene: Scene, only: str | None = None, verdicts: Sequence[bool | None] | None = None
+    image: Image.Image,
+    scene: Scene,
+    only: str | None = None,
+    verdicts: Sequence[bool | None] | None = None,
+    extras: Sequence[tuple[str, Box]] = (),
 ) -> Image.Image:
-    """`image` with its regions outlined and labelled; with `only`, just those of that phrase."""
+    """`image` with its regions, or `only` those of one phrase, and the `extras` that no region asked for."""
     zoom = -(-LEGIBLE_SIDE // min(image.size))
     canvas = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.LANCZOS)
-    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(TEXT_SIZE, min(canvas.size) // 32))
     phrases = list(dict.fromkeys(region.phrase for region in scene.regions))
     for index, (region, box) in enumerate(zip(scene.regions, scene.boxes, strict=True)):
         if only not in (None, region.phrase):
@@ -31,18 +35,27 @@ def draw_regions(
         colour, note = (
             VERDICTS[verdicts[index]] if verdicts else (PALETTE[phrases.index(region.phrase) % len(PALETTE)], "")
         )
-        x0, y0, x1, y1 = (corner * (side - 1) for corner, side in zip(box, canvas.size * 2, strict=True))
-        if region.mask:
-            mask = rasters.decode(region.mask).convert("L").resize(canvas.size)
-            canvas.paste(colour, mask=ImageChops.subtract(mask, mask.filter(ImageFilter.MinFilter(5))))
-        else:
-            draw.rectangle((x0, y0, x1, y1), outline=colour, width=2)
-        label = textwrap.wrap(region.phrase, 32, max_lines=1, placeholder="...")[0] + note
-        width, height = draw.textlength(label, font) + 6, font.getbbox("Ag")[3] + 2
-        left, top = max(0, min(x0, canvas.width - width)), max(0, y0 - height)
-        draw.rectangle((left, top, left + width, top + height), fill=colour)
-        draw.text((left + 3, top), label, fill="black", font=font)
+        label = "".join(textwrap.wrap(region.phrase, 32, max_lines=1, placeholder="...")) + note
+        if region.action == "erase":
+            label = "erase" + note.replace("missing", "not erased")
+        _outline(canvas, box, region.mask, label, colour)
+    for name, box in extras:
+        _outline(canvas, box, None, f"extra {name}", VERDICTS[False][0])
     return canvas
+
+
+def _outline(canvas: Image.Image, box: Box, mask: str | None, label: str, colour: str) -> None:
+    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(TEXT_SIZE, min(canvas.size) // 32))
+    x0, y0, x1, y1 = (corner * (side - 1) for corner, side in zip(box, canvas.size * 2, strict=True))
+    if mask:
+        filled = rasters.decode(mask).convert("L").resize(canvas.size)
+        canvas.paste(colour, mask=ImageChops.subtract(filled, filled.filter(ImageFilter.MinFilter(5))))
+    else:
+        draw.rectangle((x0, y0, x1, y1), outline=colour, width=2)
+    width, height = draw.textlength(label, font) + 6, font.getbbox("Ag")[3] + 2
+    left, top = max(0, min(x0, canvas.width - width)), max(0, y0 - height)
+    draw.rectangle((left, top, left + width, top + height), fill=colour)
+    draw.text((left + 3, top), label, fill="black", font=font)
 
 
 def draw_attention(image: Image.Image, scene: Scene, maps: Mapping[str, NDArray[np.float32]]) -> Image.Image:
