@@ -110,10 +110,6 @@ def source_digests(entries: Sequence[Any]) -> dict[str, str]:
 
 
 def method_class(name: str) -> type[Method]:
-    if name == CUSTOM_METHOD:
-        raise InputError(
-            "The method was Python code without a name, which no file holds. Name another method.", "methods"
-        )
     if failure := _load_entry_points().get(name):
         raise InputError(f"The installed method {quoted(name)} cannot be used: {failure}", "methods")
     if name not in METHODS:
@@ -127,6 +123,10 @@ def method_class(name: str) -> type[Method]:
 def _build(entry: Any, defaults: Mapping[str, Mapping[str, Any]]) -> Method:
     if isinstance(entry, str):
         name, texts = parse_method(entry)
+        if name == CUSTOM_METHOD:
+            raise InputError(
+                f"The method {quoted(entry)} is Python code, which no file holds. Name another method.", "methods"
+            )
         kind = method_class(name)
         given = {key: _parameter(kind, key, text) for key, text in texts.items()}
     elif name := _registered_name(entry) or _registered_name(type(entry)):
