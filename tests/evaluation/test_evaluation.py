@@ -176,16 +176,6 @@ def test_tifa_runs_and_takes_the_closest_choice(tmp_path):
     )
 
 
-def test_masks_come_back_in_the_images_own_size(tmp_path):
-    segmenter, seen = judges.Segmenter(tiny_judges.sam(tmp_path), CPU), []
-    segmenter._model.register_forward_pre_hook(
-        lambda _, __, options: seen.append(options["input_boxes"]), with_kwargs=True
-    )
-    masks = segmenter(Image.new("RGB", (96, 48)), [(0, 0, 0.5, 1), (0.5, 0.5, 1, 1)])
-    assert [(mask.shape, mask.dtype) for mask in masks] == [((48, 96), bool)] * 2
-    assert seen[0].tolist() == [[[0, 0, 16, 16], [16, 8, 32, 16]]]
-
-
 def test_a_class_that_the_detector_cannot_know_is_never_scored_as_zero(shapes):
     with pytest.raises(InputError, match='cannot know the class "cat"'):
         Scorer(Benchmark([Case("0", PETS, ("circle", "cat"), None)], percentages, None), shapes.detector, [], {}, CPU)

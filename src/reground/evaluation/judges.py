@@ -1,4 +1,4 @@
-"""The pretrained models behind CLIP score, PickScore, TIFA, masks and FID."""
+"""The pretrained models behind CLIP score, PickScore, TIFA and FID."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, BlipForQuestionAnswering, CLIPModel, SamModel
+from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, BlipForQuestionAnswering, CLIPModel
 
 from reground.errors import ModelError
-from reground.spec.boxes import Box
 from reground.weights.tensors import load_pretrained, load_processor
 
 
@@ -59,26 +57,6 @@ class Answerer:
         text = self._encoder_tokenizer([answer, *choices], padding=True, return_tensors="pt").to(self._encoder.device)
         pooled = (self._encoder(**text).last_hidden_state * text.attention_mask[..., None]).sum(1)
         return choices[int(torch.cosine_similarity(pooled[:1], pooled[1:]).argmax())]
-
-
-class Segmenter:
-    """Segment Anything, prompted with boxes."""
-
-    def __init__(self, name: str, device: torch.device) -> None:
-        self._model = load_pretrained(SamModel, name, device)
-        self._processor = load_processor(AutoImageProcessor, name, backend="pil")
-
-    @torch.no_grad()
-    def __call__(self, image: Image.Image, boxes: Sequence[Box]) -> list[NDArray[np.bool_]]:
-        if not boxes:
-            return []
-        inputs, device = self._processor(image, return_tensors="pt"), self._model.device
-        corners = torch.tensor([boxes]) * inputs.reshaped_input_sizes[0].flip(0).repeat(2)
-        output = self._model(inputs.pixel_values.to(device), input_boxes=corners.to(device), multimask_output=False)
-        [masks] = self._processor.post_process_masks(
-            output.pred_masks.cpu(), inputs.original_sizes, inputs.reshaped_input_sizes
-        )
-        return list(masks[:, 0].numpy())
 
 
 class Inception:

@@ -120,7 +120,7 @@ def with_layouts(benchmark: Benchmark, layouts: Layouts) -> Benchmark:
         cases.append(replace(case, scene=case.scene.replace(regions=regions)))
     if mended:
         notes.append(
-            f"{mended} layouts were moved onto the canvas, or lost a malformed box or those past the {GROUNDING_SLOTS}th."
+            f"{mended} layouts were moved onto the canvas, or lost boxes that were malformed or over {GROUNDING_SLOTS}."
         )
     notes += [
         f"{quoted(case.scene.prompt)} has no layout, and is drawn without one." for case in _missing(benchmark, layouts)

@@ -40,7 +40,8 @@ class Scorer:
         judges: Mapping[str, str],
         device: torch.device,
     ) -> None:
-        from reground.evaluation import judges as kinds  # slow to import
+        from reground.evaluation import judges as kinds  # both are slow to import
+        from reground.verification.sam import Sam
 
         self._benchmark, self._detector, names = benchmark, detector, JUDGES | dict(judges)
         self._labels: dict[str, frozenset[str]] = {}
@@ -54,7 +55,7 @@ class Scorer:
             "clip": lambda: kinds.Similarity(names["clip"], device),
             "pickscore": lambda: kinds.Similarity(names["pickscore"], device),
             "fid": lambda: kinds.Inception(names["fid"], device),
-            "masks": lambda: kinds.Segmenter(names["masks"], device),
+            "masks": lambda: Sam(names["masks"], device).predict,
             "answers": lambda: kinds.Answerer(names["answers"], names["choices"], device),
         }
         self.judges: dict[str, Any] = {role: makers[role]() for role in (*metrics, *benchmark.needs)}
@@ -88,7 +89,7 @@ class _Evidence:
     judges: Mapping[str, Any]
 
     def masks(self) -> list[NDArray[np.bool_]]:
-        return self.judges["masks"](self.image, [detection.box for detection in self.detections])
+        return list(self.judges["masks"](self.image, [detection.box for detection in self.detections]))
 
     def answer(self, question: str, choices: Sequence[str]) -> str:
         return self.judges["answers"](self.image, question, choices)
