@@ -6,21 +6,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reground.cli.console import warn
-from reground.datasets.conversion import DEFAULT_TEMPLATE, MOST_BOXES, Templates, as_scenes, renamed
+from reground.datasets.conversion import DEFAULT_TEMPLATE, Templates, as_scenes, rename
 from reground.errors import InputError
 from reground.formats.files import check_writable
 from reground.formats.scene_lines import check_lines_path, write_scene_lines
 from reground.spec.phrases import spellings
+from reground.spec.scene import GROUNDING_SLOTS
 from reground.spec.values import quoted
 
 if TYPE_CHECKING:
-    from reground.formats.annotations.record import Annotated
+    from reground.formats.annotations.record import Annotated, AnnotationSet
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_annotation_arguments(parser)
+    parser.add_argument("--images", type=Path, metavar="DIR", help="the pictures, if they are not with the annotations")
     parser.add_argument(
-        "--most-boxes", type=int, default=MOST_BOXES, metavar="N", help=f"leave out fuller images; default {MOST_BOXES}"
+        "--most-boxes",
+        type=int,
+        default=GROUNDING_SLOTS,
+        metavar="N",
+        help=f"leave out fuller images; default {GROUNDING_SLOTS}",
     )
     add_scenes_output_arguments(parser)
 
@@ -28,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def add_annotation_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("input", type=Path, metavar="INPUT", help="a COCO file, or a folder of annotations")
     parser.add_argument("--format", choices=("coco", "yolo", "voc", "labelme"), help="for a folder that has several")
+    parser.add_argument("--split", choices=("train", "val", "test"), help="take only this split of the set")
     parser.add_argument("--captions", type=Path, metavar="FILE", help="COCO captions, for the prompts")
     parser.add_argument(
         "--rename", action="append", default=[], metavar="OLD=NEW", help="a class; an empty NEW drops it; repeatable"
@@ -56,19 +63,37 @@ def read_templates(options: Namespace) -> Templates:
     return Templates(options.template or [DEFAULT_TEMPLATE])
 
 
-def read_images(options: Namespace) -> list["Annotated"]:
-    from reground.formats.annotations.finding import read_annotations
+def read_set(options: Namespace, need_pictures: bool = False) -> "AnnotationSet":
+    from reground.formats.annotations.reading import read_annotations
 
     if bad := [pair for pair in options.rename if "=" not in pair]:
         raise InputError(f'--rename {quoted(bad[0])} is not OLD=NEW. Write, say, "pottedplant=potted plant".')
-    images = read_annotations(options.input, options.format, options.captions)
-    renamed(images, {old.strip(): new.strip() for old, _, new in (pair.partition("=") for pair in options.rename)})
-    if repeats := len(images) - len({image.name for image in images}):
+    found = read_annotations(options.input, options.format, options.captions, options.images, need_pictures)
+    rename(found, {old.strip(): new.strip() for old, _, new in (pair.partition("=") for pair in options.rename)})
+    if options.split:
+        if options.split not in (splits := {image.split for image in found.images}):
+            listed = ", ".join(sorted(filter(None, splits))) or "none"
+            raise InputError(f"{options.input} has no {options.split} split. Its splits are: {listed}.", "split")
+        found.images = [image for image in found.images if image.split == options.split]
+    warn(found.warnings)
+    if repeats := len(found.images) - len({(image.split, image.picture or image.name) for image in found.images}):
         warn([f"{repeats} images have the name of another. If they are annotated twice, give one file or folder."])
-    groups = spellings(label for image in images for label, _ in image.objects)
+    groups = spellings(label.name for image in found.images for label in image.labels)
     warn(f"The classes {quoted(group)} look like one. Join them with --rename." for group in groups if len(group) > 1)
-    if options.captions and (bare := sum(not image.caption for image in images)):
-        warn([f"{bare} of {len(images)} images have no caption, and get the template."])
+    if options.captions and (bare := sum(not image.caption for image in found.images)):
+        warn([f"{bare} of {len(found.images)} images have no caption, and get the template."])
+    return found
+
+
+def read_images(options: Namespace) -> list["Annotated"]:
+    """For training: the images that have objects, each with its picture."""
+    from reground.formats.annotations.pictures import missing
+
+    found = read_set(options, need_pictures=True)
+    warn(found.left_out.warnings())
+    images = [image for image in found.images if image.objects]
+    if lost := [image for image in images if not image.picture]:
+        raise InputError(f"{len(lost)} of {len(images)} pictures are missing. {missing(lost[0])}", "images")
     return images
 
 
@@ -76,10 +101,11 @@ def run(options: Namespace) -> int:
     check_lines_path(options.output)
     check_writable(options.output, overwrite=options.force)
     templates = read_templates(options)
-    scenes, left_out = as_scenes(read_images(options), templates, options.most_boxes)
-    warn(f"Left out {reason}: {count}." for reason, count in left_out.items())
+    found = read_set(options)
+    scenes, left_out = list(as_scenes(found, templates, options.most_boxes)), found.left_out.counts
+    warn(found.left_out.warnings())
     if not scenes:
-        raise InputError(f"{options.input} has no image with usable boxes. Check the path.")
+        raise InputError(f"{options.input} has no image with usable boxes. Check the path, and any warning above.")
     write_scene_lines(options.output, scenes, overwrite=options.force)
     boxes = sum(len(scene.regions) for scene in scenes)
     if options.json:

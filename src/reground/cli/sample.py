@@ -9,12 +9,11 @@ from random import Random
 
 from reground.cli.console import check_count
 from reground.cli.convert import add_scenes_output_arguments, add_template_argument, read_templates
-from reground.datasets.conversion import MOST_BOXES
 from reground.datasets.sampling import jittered_layouts, new_layouts
 from reground.errors import InputError
 from reground.formats.scene_lines import check_lines_path, write_scene_lines
 from reground.formats.scenes import read_scenes
-from reground.spec.scene import Scene
+from reground.spec.scene import GROUNDING_SLOTS, Scene
 from reground.spec.source import split_weight
 from reground.spec.values import quoted
 
@@ -59,7 +58,7 @@ def _new(options: Namespace, rng: Random, weights: dict[str, float]) -> Iterator
     if not weights or options.jitter is not None:
         raise InputError("Give --classes for new layouts, or --scene FILE for copies with --jitter.")
     counts, sizes, overlap = options.objects or (1, 3), options.sizes or (0.25, 0.55), options.overlap or 0
-    _check_range("--objects", counts, 1, MOST_BOXES)
+    _check_range("--objects", counts, 1, GROUNDING_SLOTS)
     _check_range("--sizes", sizes, 0.01, 1)
     _check_range("--overlap", [overlap], 0, 1)
     return new_layouts(rng, weights, counts, sizes, overlap, read_templates(options))

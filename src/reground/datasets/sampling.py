@@ -23,7 +23,7 @@ def new_layouts(
     overlap: float,
     templates: Templates,
 ) -> Iterator[Scene]:
-    """An endless stream. A size is the square root of a box's area. No box has over `overlap` of its area in another."""
+    """An endless stream. A size is the square root of a box's area, and `overlap` the share that another may cover."""
     while True:
         phrases = rng.choices(list(weights), list(weights.values()), k=rng.randint(*counts))
         boxes = _boxes(rng, len(phrases), sizes, overlap)

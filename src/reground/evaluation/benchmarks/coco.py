@@ -6,8 +6,7 @@ from random import Random
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, find_file, percentages
 from reground.evaluation.benchmarks.boxes import instance_success
-from reground.formats.annotations.coco import read_coco
-from reground.formats.files import read_json
+from reground.formats.annotations.reading import read_annotations
 from reground.spec.scene import GROUNDING_SLOTS, Region, Scene
 
 MOST_IMAGES = 5000
@@ -16,8 +15,9 @@ MOST_IMAGES = 5000
 def load(data: Path | None, year: int, dropped: bool = False) -> Benchmark:
     """The prompt is the caption with the lowest id. Crowds are left out, and layouts are stretched to a square."""
     path, captions = (find_file(data, f"{kind}_val{year}.json") for kind in ("instances", "captions"))
-    images, cases = read_coco(path, captions), []
-    classes = tuple(category["name"] for category in read_json(path)["categories"])
+    found, cases = read_annotations(path, "coco", captions), []
+    images = {image.fields["id"]: image for image in found.images}
+    classes = tuple(category["name"] for category in found.categories)
     usable = sorted(number for number, image in images.items() if 0 < len(image.objects) <= GROUNDING_SLOTS)
     for number in sorted(Random(0).sample(usable, min(len(usable), MOST_IMAGES))):
         image = images[number]
