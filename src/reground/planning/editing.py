@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from PIL import Image
 
 from reground.planning.instructions import shown
+from reground.planning.layout import Layout, check_pixels, placed
 from reground.planning.operations import Edit, Pixels
 from reground.planning.plan import Plan
 from reground.planning.prompt_text import follow_regions, reword
 from reground.planning.replies import CANVAS, Fault
-from reground.planning.settling import Layout, check_pixels, placed
 from reground.spec import rasters
 from reground.spec.boxes import Box
 from reground.spec.phrases import same_thing

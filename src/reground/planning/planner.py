@@ -15,11 +15,11 @@ from reground.planning.instructions import (
     plan_messages,
     plan_schema,
 )
+from reground.planning.layout import counted, placed
 from reground.planning.operations import read_edit
 from reground.planning.plan import Plan
 from reground.planning.prompt_text import split_negations
 from reground.planning.replies import Fault, read_reply, without_reasoning
-from reground.planning.settling import counted, placed
 from reground.planning.waiting import Check, carry_on
 from reground.spec.scene import Region, Scene
 from reground.spec.values import quoted

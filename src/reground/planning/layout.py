@@ -1,4 +1,4 @@
-"""From a draft to boxes that are valid and do what the draft says of them."""
+"""From a model's draft to valid boxes, in the stated numbers and relations."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,9 +10,8 @@ from reground.planning.repair import free_place, repair
 from reground.planning.replies import CANVAS, Draft, Fault, NamedRelation
 from reground.spec.boxes import Box, Relation, in_fractions
 from reground.spec.phrases import is_a, same_thing
+from reground.spec.scene import GROUNDING_SLOTS
 from reground.spec.values import quoted
-
-MOST_BOXES = 30  # what GLIGEN takes
 
 
 @dataclass
@@ -43,8 +42,10 @@ def counted(draft: Draft, prompt: str) -> Layout:
     listed, drawn = (Counter(phrase for phrase, _ in objects) for objects in (draft.objects, distinct))
     wanted = {phrase: max(0, count) for phrase, count in (dict(listed) | draft.counts).items()}
     wanted |= stated_counts(prompt, list(wanted))
-    if sum(wanted.values()) > MOST_BOXES:
-        raise Fault(f"The layout has {sum(wanted.values())} objects, and at most {MOST_BOXES} fit. Leave some out.")
+    if sum(wanted.values()) > GROUNDING_SLOTS:
+        raise Fault(
+            f"The layout has {sum(wanted.values())} objects, and at most {GROUNDING_SLOTS} fit. Leave some out."
+        )
 
     layout = Layout()
     for phrase, (x0, y0, x1, y1) in distinct:
