@@ -8,7 +8,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from reground import Planner
-from reground.planning.local import LocalChat
+from reground.planning.local import LocalChat, language_model_dtype
 from reground.planning.waiting import carry_on
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -82,6 +82,15 @@ def test_each_family_answers_and_its_cache_changes_no_logit(family, tmp_path, mo
     for ending in ("a cat", "a dog"):
         reply = chat([{"role": "user", "content": f"a long shared start, {ending}"}], schema, carry_on)
         assert json.loads(reply).keys() == {"x", "y"}
+
+
+@pytest.mark.parametrize(
+    ("made_for", "native", "used"),
+    [("bfloat16", True, torch.bfloat16), ("bfloat16", False, torch.float32), ("float16", True, torch.float16)],
+)
+def test_a_model_made_for_bfloat16_never_runs_in_float16(monkeypatch, made_for, native, used):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation or native)
+    assert language_model_dtype(transformers.LlamaConfig(dtype=made_for), torch.device("cuda")) == used
 
 
 def test_a_real_local_model_lays_out_what_is_asked():

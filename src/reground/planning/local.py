@@ -7,16 +7,23 @@ from typing import Any
 import llguidance.hf
 import torch
 from llguidance import LLMatcher
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, DynamicLayer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, DynamicCache, DynamicLayer
 
 from reground.errors import ModelError
 from reground.planning.instructions import Message
 from reground.planning.waiting import Check
-from reground.weights.devices import choose_device, choose_dtype
+from reground.weights.devices import choose_device, choose_dtype, has_bfloat16
 from reground.weights.tensors import load_pretrained, load_processor
 
 MOST_TOKENS = 1200
 _SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}  # as in the examples
+
+
+def language_model_dtype(config: Any, device: torch.device) -> torch.dtype:
+    """A model that was made for bfloat16 can overflow in float16."""
+    if torch.bfloat16 in (config.dtype, config.get_text_config().dtype):
+        return torch.bfloat16 if has_bfloat16(device) else torch.float32
+    return choose_dtype(None, device)
 
 
 class LocalChat:
@@ -24,7 +31,7 @@ class LocalChat:
 
     def __init__(self, name: str, device: str | None = None) -> None:
         self.name, where = name, choose_device(device)
-        dtype = choose_dtype(None, where)
+        dtype = language_model_dtype(load_processor(AutoConfig, name), where)
         self._model = load_pretrained(AutoModelForCausalLM, name, where, dtype)
         self._tokenizer = load_processor(AutoTokenizer, name)
         if not self._tokenizer.chat_template:
