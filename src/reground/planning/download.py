@@ -14,6 +14,11 @@ from reground.weights.hub import download_failure
 _NEEDED = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]
 
 
+class _Hidden(tqdm):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})
+
+
 @dataclass(frozen=True)
 class Download:
     model: str
@@ -28,10 +33,7 @@ class Download:
         fetched, cancelled = dict.fromkeys(self.files, 0), False
 
         def fetch_file(name: str, size: int) -> None:
-            class Meter(tqdm):
-                def __init__(self, *, initial: int = 0, **_: Any) -> None:
-                    super().__init__(initial=initial, disable=True)
-
+            class Meter(_Hidden):
                 def update(self, n: int = 1) -> None:
                     if cancelled:
                         raise InterruptedError
@@ -57,7 +59,9 @@ def pending_download(model: str) -> Download | None:
     if Path(model).exists():
         return None
     try:
-        files = snapshot_download(model, allow_patterns=_NEEDED, ignore_patterns="*/*", dry_run=True)
+        files = snapshot_download(
+            model, allow_patterns=_NEEDED, ignore_patterns="*/*", dry_run=True, tqdm_class=_Hidden
+        )
     except Exception:  # the Hub client's errors have no common base
         return None
     missing = {file.filename: file.file_size for file in files if file.will_download}
