@@ -184,7 +184,7 @@ def test_training_teaches_a_plain_model_to_follow_boxes(reground):
     assert reground(*rendered_data_set(400), "--steps", 600, "--batch-size", 16)[0] == 0
     pipeline = Pipeline.from_pretrained("shapes", grounding="grounding.safetensors", device="cpu")
     scenes = [scene_of(random_picture(Random(f"unseen {number}"), 1)) for number in range(100)]
-    scenes = [own.replace(regions=[own.regions[0].replace(phrase=own.regions[0].phrase.split()[1])]) for own in scenes]
+    scenes = [scene.replace(regions=[r.replace(phrase=r.phrase.split()[1]) for r in scene.regions]) for scene in scenes]
     before, after = (
         sum(result.verification.passed for result in pipeline.stream(scenes, seed=0, gamma=gamma, verify=True))
         for gamma in (0, 1)

@@ -74,7 +74,7 @@ class Examples:
 
 def _cropped(image: Annotated, size: Size) -> Scene:
     zoom, regions = [side / min(size) for side in size], []
-    for label, (x0, y0, x1, y1) in sorted(image.objects, key=lambda own: -area(own[1])):
+    for label, (x0, y0, x1, y1) in sorted(image.objects, key=lambda thing: -area(thing[1])):
         x0, x1 = (0.5 + (x - 0.5) * zoom[0] for x in (x0, x1))
         y0, y1 = (0.5 + (y - 0.5) * zoom[1] for y in (y0, y1))
         if area(box := clipped((x0, y0, x1, y1))) >= LEAST_VISIBLE * area((x0, y0, x1, y1)):

@@ -28,7 +28,7 @@ def accelerator() -> Accelerator:
 
 
 class _Objective(nn.Module):
-    """Gradients are shared between processes only for what happens inside a module's `forward`."""
+    """DistributedDataParallel averages gradients only if the loss is computed inside a module's `forward`."""
 
     def __init__(self, module: nn.Module, losses_at: Callable[[int], Mapping[str, Tensor]]) -> None:
         super().__init__()
@@ -61,13 +61,13 @@ def fit(
         for optimizer, state in zip(optimizers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(state)
 
-    team = accelerator()
-    objective = team.prepare_model(_Objective(module, losses_at), device_placement=False)
+    processes = accelerator()
+    objective = processes.prepare_model(_Objective(module, losses_at), device_placement=False)
     history, started = [], time.perf_counter()
     for step in range(first_step, steps):
         losses = objective(step)
         module.zero_grad()
-        team.backward(torch.stack(list(losses.values())).sum())
+        processes.backward(torch.stack(list(losses.values())).sum())
         if not nn.utils.clip_grad_norm_(trained.values(), 1.0, foreach=True).isfinite():
             raise ReGroundError(f"The gradient is not finite at step {step}. Lower the learning rate.")
         rate = learning_rate * min(1.0, (step + 1) / WARMUP_STEPS, (steps - step) / (DECAY_SHARE * steps))
@@ -78,7 +78,7 @@ def fit(
 
         history.append([loss.item() for loss in losses.values()])
         done = step + 1
-        if (done % CHECKPOINT_STEPS == 0 or done == steps) and team.is_main_process:
+        if (done % CHECKPOINT_STEPS == 0 or done == steps) and processes.is_main_process:
             means = zip(losses, torch.tensor(history).mean(0), strict=True)
             report = ", ".join(f"{name} {mean:.4f}" for name, mean in means)
             logger.info("step %d of %d, %.0f s: %s", done, steps, time.perf_counter() - started, report)

@@ -18,7 +18,7 @@ from reground.spec.settings import Wiring
 from reground.training.denoising import denoising_errors, draw_timesteps
 from reground.training.fit import accelerator, fit
 
-# GLIGEN starts its gates at zero, which also shuts out most of the gradient of a short run.
+# GLIGEN starts its gates at zero, which leaves the layers behind them almost no gradient in a short run.
 FIRST_GATE = 0.3
 POINTING_WEIGHT = 0.2
 POINTING_CELLS = 256  # the maps of finer layers would take too much memory
@@ -48,22 +48,21 @@ def train_grounding(
 ) -> None:
     """Train the grounding layers of `model` in place on `batch_at(number)`: latents and the scenes that they show.
 
-    For the first `pointing_steps`, cells are also told which grounding token to attend to. That skips the
-    long plateau in which the layers find out for themselves what a box's corners mean.
+    For the first `pointing_steps`, an auxiliary loss makes each latent cell attend to the token of the box around it.
+    That skips the long plateau before the layers learn what a box's coordinates mean.
     """
-    unet, schedule, team = model.unet, DDPMScheduler.from_config(model.schedule), accelerator()
+    unet, schedule, processes = model.unet, DDPMScheduler.from_config(model.schedule), accelerator()
     for name, parameter in unet.module.named_parameters():
         parameter.requires_grad_(is_grounding_weight(name))
 
     def losses_at(step: int) -> dict[str, Tensor]:
-        number = step * team.num_processes + team.process_index
+        number = step * processes.num_processes + processes.process_index
         latents, scenes = batch_at(number)
         text = model.text.encode([scene.prompt for scene in scenes])
         size = (latents.shape[3] * model.vae.factor, latents.shape[2] * model.vae.factor)
         context = unet.context(text, model.grounding_tokens(scenes), wiring, size)
-        coarse = [
-            own for own in unet.layers if math.prod(own.grid((latents.shape[2], latents.shape[3]))) <= POINTING_CELLS
-        ]
+        grid = (latents.shape[2], latents.shape[3])
+        coarse = [layer for layer in unet.layers if math.prod(layer.grid(grid)) <= POINTING_CELLS]
         probe = Probe([Tap(layer.name, "grounding") for layer in coarse if step < pointing_steps])
         generator = torch.Generator().manual_seed(number)
         timesteps = draw_timesteps(schedule, len(scenes), generator, TIMESTEP_EXPONENT)
