@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reground.cli.console import progress_bar, warn
-from reground.cli.request import add_model_arguments, add_settings_arguments, load_pipeline, read_settings, read_source
+from reground.cli.request import add_model_arguments, add_settings_arguments, read_settings, read_source
+from reground.runs.loader import Loader
 
 if TYPE_CHECKING:
     from reground.runs.runner import Runner
@@ -34,8 +35,6 @@ def read_runner(options: Namespace) -> "Runner":
     from reground.runs.folder import Shard
     from reground.runs.runner import Runner
 
-    if options.ray:
-        options.device = options.device or "cpu"  # this process only checks the scenes, and leaves the GPUs free
     return Runner(Shard.parse(options.shard), options.ray, options.workers, options.batch_size)
 
 
@@ -52,9 +51,9 @@ def run(options: Namespace) -> int:
         options.scenes, options.output, settings, read_source(options), not options.no_safety_checker
     )
     if pending := dataset.pending(runner):
-        pipeline = load_pipeline(dataset.source, settings, options)
+        loader = Loader(dataset.source, options.device, not options.no_safety_checker, options.offload)
         with progress_bar(sum(chunk.left() for chunk in pending), "scene") as bar:
-            dataset.generate(pipeline, runner, pending, bar.update, warn)
+            dataset.generate(loader, runner, pending, bar.update, warn)
     summary = dataset.finish(options.yolo)
     if summary is None:
         report_unfinished(options)

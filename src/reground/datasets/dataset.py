@@ -13,6 +13,7 @@ from reground.formats.files import check_writable
 from reground.formats.scene_lines import SceneLines
 from reground.runs.chunk import CHUNK_SCENES, Chunk, chunks_of
 from reground.runs.folder import alone, check_folder, claim_folder, resumed_settings, working
+from reground.runs.loader import Loader
 from reground.runs.runner import Runner
 from reground.spec.phrases import spellings
 from reground.spec.settings import MOST_CLASSES, Settings
@@ -60,7 +61,7 @@ class Dataset:
 
     def generate(
         self,
-        pipeline: "Pipeline",
+        model: "Pipeline | Loader",
         runner: Runner,
         pending: Sequence[Chunk],
         progress: Callable[[int], object],
@@ -69,12 +70,13 @@ class Dataset:
         """Nothing is written until every pending scene has been checked."""
         from reground.datasets.labelling import Labeller  # needs PyTorch
 
-        worker = Labeller(pipeline, self.plan, runner.batch_size)
-        warn(worker.check(pending))
-        claim_folder(self.folder, self.run, commit=pipeline.model.source.revision)
-        with working(self.folder, runner.shard):
-            (self.folder / "summary.json").unlink(missing_ok=True)
-            runner.run(worker, pending, progress)
+        with runner.pool(Labeller, self.plan, model) as pool:
+            warnings, source = pool.ask(lambda worker: (worker.check(pending), worker.pipeline.model.source))
+            warn(warnings)
+            claim_folder(self.folder, self.run, commit=source.revision)
+            with working(self.folder, runner.shard):
+                (self.folder / "summary.json").unlink(missing_ok=True)
+                pool.run(pending, progress)
 
     def finish(self, yolo: bool) -> dict[str, Any] | None:
         """Write the labels and return the summary, or None while other shards have scenes left."""

@@ -19,8 +19,8 @@ MOST_WARNINGS = 10
 class Labeller(Worker[DatasetSpec]):
     threads = 8  # the model waits while PNG files are compressed and synced
 
-    def __init__(self, pipeline: Pipeline, plan: DatasetSpec, batch_size: int | None = None) -> None:
-        super().__init__(pipeline, plan, batch_size)
+    def __init__(self, pipeline: Pipeline, config: DatasetSpec, batch_size: int | None = None) -> None:
+        super().__init__(pipeline, config, batch_size)
         self._class_of = cache(self._find_class)
 
     def check(self, chunks: Sequence[Chunk]) -> list[str]:
@@ -29,14 +29,14 @@ class Labeller(Worker[DatasetSpec]):
         for chunk in chunks:
             for job in self.jobs(chunk).values():
                 warnings |= dict.fromkeys(job.warnings if len(warnings) < MOST_WARNINGS else ())
-        self.pipeline.check_classes(self.plan.settings)
+        self.pipeline.check_classes(self.config.settings)
         return list(warnings)
 
     def jobs(self, chunk: Chunk) -> dict[int, Job]:
         jobs = {}
-        for index, (place, scene) in zip(chunk.indices, self.plan.lines.read(chunk.indices), strict=True):
+        for index, (place, scene) in zip(chunk.indices, self.config.lines.read(chunk.indices), strict=True):
             with blaming(place):
-                jobs[index] = self.pipeline.prepare(scene, self.plan.settings, index)
+                jobs[index] = self.pipeline.prepare(scene, self.config.settings, index)
                 for region in scene.regions:
                     self._class_of(region.phrase)
         return jobs
@@ -62,8 +62,8 @@ class Labeller(Worker[DatasetSpec]):
 
     def _find_class(self, phrase: str) -> str:
         """The class of that name, or else the most exact one that the phrase is a kind of."""
-        classes = self.plan.settings.classes
-        if self.plan.settings.verify and not self.pipeline.detector.labels_for(phrase):
+        classes = self.config.settings.classes
+        if self.config.settings.verify and not self.pipeline.detector.labels_for(phrase):
             raise InputError(
                 f"The detector cannot know {quoted(phrase)}. Reword it, or choose another detector.", "detector"
             )

@@ -1,14 +1,18 @@
 """Where a long run's work is done."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from reground.errors import InputError
 from reground.runs.chunk import Chunk
 from reground.runs.folder import Shard
+from reground.runs.loader import Loader
+from reground.runs.pool import Pool, W
 
 if TYPE_CHECKING:
+    from reground.pipeline import Pipeline
     from reground.runs.worker import Progress, Worker
 
 
@@ -29,11 +33,23 @@ class Runner:
     def pending(self, chunks: Sequence[Chunk]) -> list[Chunk]:
         return [chunk for chunk in self.shard.share(chunks) if chunk.left()]
 
-    def run(self, worker: "Worker[Any]", chunks: Sequence[Chunk], progress: "Progress | None" = None) -> None:
-        if self.ray and chunks:
-            from reground.runs.cluster import run_on_cluster
+    @contextmanager
+    def pool(self, kind: type[W], config: Any, model: "Pipeline | Loader") -> Iterator[Pool[W]]:
+        """Workers of this kind, here or on the cluster. With a `Loader`, a cluster's driver holds no model."""
 
-            run_on_cluster(self.ray, self.workers, worker, chunks, progress)
-        else:
-            for chunk in chunks:
-                worker(chunk, progress)
+        def build(pipeline: "Pipeline") -> W:
+            return kind(pipeline, config, self.batch_size)
+
+        if not self.ray:
+            yield Pool(build, model)
+            return
+        from reground.runs.cluster import Cluster, connected
+
+        with connected(self.ray):
+            yield Cluster(build, model if isinstance(model, Loader) else Loader.of(model), self.workers)
+
+    def run(self, worker: "Worker[Any]", chunks: Sequence[Chunk], progress: "Progress | None" = None) -> None:
+        if not self.ray:
+            return Pool(lambda _: worker, worker.pipeline).run(chunks, progress)
+        with self.pool(type(worker), worker.config, worker.pipeline) as pool:
+            pool.run(chunks, progress)

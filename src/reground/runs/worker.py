@@ -17,17 +17,18 @@ from reground.result import Result
 from reground.runs.chunk import Chunk, Entry
 from reground.runs.meter import Meter
 
-Plan = TypeVar("Plan")
+Config = TypeVar("Config")
 Progress = Callable[[int], object]  # told how many more scenes are done
 
 
-class Worker(ABC, Generic[Plan]):
-    """Built from a pipeline and a plan. The plan is all that is sent to another machine."""
+class Worker(ABC, Generic[Config]):
+    """Built from a pipeline and a config. The config is all that is sent to another machine."""
 
     threads = 1  # for `keep`. With one it stays on the caller's thread, as it must if it runs a model
 
-    def __init__(self, pipeline: Pipeline, plan: Plan, batch_size: int | None = None) -> None:
-        self.pipeline, self.plan, self.batch_size = pipeline, plan, batch_size
+    def __init__(self, pipeline: Pipeline, config: Config, batch_size: int | None = None) -> None:
+        self.pipeline, self.config, self.batch_size = pipeline, config, batch_size
+        self.plan = config
 
     @abstractmethod
     def jobs(self, chunk: Chunk) -> dict[int, Job]:
