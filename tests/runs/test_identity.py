@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from support import DATA, FIGURES
 
 from reground import InputError, ModelError, Region, Settings, read_scenes
-from reground.formats.png import read_record
+from reground.formats.png import Record
 from reground.formats.scene_lines import SceneLines
 from reground.runs.chunk import chunks_of
 from reground.runs.folder import check_folder, claim_folder, resumed_settings
@@ -157,12 +157,12 @@ def test_an_evaluation_of_the_first_release_is_known_by_its_images():
     assert resumed_settings(folder, Settings()).wiring == "sequential"
 
 
-def test_a_scale_of_zero_in_an_old_image_still_follows_the_negative_prompt():
-    record = read_record(STORED / "image-1.png")
+def test_the_settings_of_an_old_image_mean_what_they_meant():
     fields = json.loads(Image.open(STORED / "image-1.png").text["reground"])
-    fields["settings"]["cfg"] = 0
-    assert 0 < type(record)(**fields).settings.cfg < 1e-6
-    assert type(record)(**fields | {"version": 2}).settings.cfg == 0
+    fields["settings"] |= {"cfg": 0, "seed": 2**32 + 5}
+    old, new = Record(**fields).settings, Record(**fields | {"version": 2}).settings
+    assert (0 < old.cfg < 1e-6, old.seed, old.allow_extras, old.crop) == (True, 5, True, False)
+    assert (new.cfg, new.seed, new.allow_extras, new.crop) == (0, 2**32 + 5, False, True)
 
 
 def test_a_deleted_image_can_stay_out_and_a_truncated_one_is_made_again():

@@ -11,7 +11,7 @@ from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import BUNDLED_MODEL, ModelSource
 
-_DEFAULTS = {name: True for name in ["allow_extras"] if name in Settings.model_fields}
+_DEFAULTS = {"allow_extras": True, "crop": False}
 _SHAPES_DEFAULTS = {"wiring": "sequential", "methods": ()}
 _UNCONDITIONAL = 1e-9  # a scale of 0 gave the negative prompt's prediction, and now turns guidance off
 _MARK = "begun_in_version_1"  # stays in a folder's record when that is upgraded
@@ -20,6 +20,8 @@ _MARK = "begun_in_version_1"  # stays in a folder's record when that is upgraded
 def upgrade_settings(settings: Settings, model: str | None) -> Settings:
     """What these settings meant to 0.1.0 on the model of that name."""
     settings = settings.over(Settings(**_DEFAULTS, **_SHAPES_DEFAULTS if model == BUNDLED_MODEL else {}))
+    if settings.seed is not None:
+        settings = settings.replace(seed=settings.seed % 2**32)  # the higher bits had no effect
     return settings.replace(cfg=_UNCONDITIONAL) if settings.cfg == 0 else settings
 
 
