@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reground.errors import InputError, ReGroundError
+from reground.methods.plugins import load_plugins, plugin_files
 from reground.runs.chunk import Chunk
 from reground.runs.loader import Loader
 from reground.runs.pool import Answer, Pool, W
@@ -42,7 +43,13 @@ class Cluster(Pool[W]):
     def __init__(self, build: "Callable[[Pipeline], W]", loader: Loader, actors: int | None) -> None:
         import ray
 
-        self._build, self._loader = build, replace(loader, source=loader.source.canonical())
+        plugins = plugin_files()
+
+        def build_with_plugins(pipeline: "Pipeline") -> W:
+            load_plugins(plugins)
+            return build(pipeline)
+
+        self._build, self._loader = build_with_plugins, replace(loader, source=loader.source.canonical())
         self._size, self._resources = _share_out(ray.nodes(), actors, loader.device)
 
     def ask(self, question: Callable[[W], Answer]) -> Answer:
