@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from reground.errors import InputError
-from reground.spec.rasters import PREFIX
+from reground.spec.rasters import PREFIX, WITHHELD
+from reground.spec.source import relative_path
 from reground.spec.values import quoted
 
 
@@ -13,6 +14,12 @@ def resolve_paths(scene: dict[str, Any], folder: Path) -> None:
     """Make the paths in a scene's JSON, which are relative to its `folder`, usable from anywhere."""
     for holder, key in named_files(scene):
         holder[key] = str(found_from(folder, holder[key]))
+
+
+def relate_paths(scene: dict[str, Any], folder: Path) -> None:
+    """The reverse of `resolve_paths`."""
+    for holder, key in named_files(scene):
+        holder[key] = relative_path(holder[key], folder)
 
 
 def refuse_paths(scene: Any) -> None:
@@ -27,7 +34,7 @@ def found_from(folder: Path, name: str) -> Path:
 
 def named_files(scene: Any) -> Iterator[tuple[dict[str, Any], str]]:
     """The picture fields that hold a path."""
-    return ((holder, key) for holder, key in picture_fields(scene) if not holder[key].startswith(PREFIX))
+    return ((holder, key) for holder, key in picture_fields(scene) if not holder[key].startswith((PREFIX, WITHHELD)))
 
 
 def picture_fields(scene: Any) -> Iterator[tuple[dict[str, Any], str]]:

@@ -99,7 +99,8 @@ def check_lines_path(path: Path) -> None:
 
 def write_scene_lines(path: Path, scenes: Iterable[Scene], *, overwrite: bool) -> None:
     with atomic_write(path, overwrite=overwrite) as file:
-        file.writelines(json.dumps(scene_json(scene), ensure_ascii=False).encode() + b"\n" for scene in scenes)
+        for scene in scenes:
+            file.write(json.dumps(scene_json(scene, path.parent), ensure_ascii=False).encode() + b"\n")
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from reground.errors import InputError, blaming
 from reground.formats.files import parse_json, read_bytes, read_text
-from reground.formats.paths import resolve_paths
+from reground.formats.paths import relate_paths, resolve_paths
 from reground.formats.png import read_record
 from reground.spec.scene import Scene
 
@@ -38,8 +38,12 @@ def scenes_by_place(path: Path) -> dict[str, Scene]:
     return {place: parse_scene(text, place, path.parent) for place, text in texts.items()}
 
 
-def scene_json(scene: Scene) -> dict[str, Any]:
-    return {"version": scene.version} | scene.model_dump(mode="json", exclude_defaults=True)
+def scene_json(scene: Scene, folder: Path | None = None) -> dict[str, Any]:
+    """For a file in `folder`, from which the path of a source image then starts."""
+    fields = {"version": scene.version} | scene.model_dump(mode="json", exclude_defaults=True)
+    if folder:
+        relate_paths(fields, folder)
+    return fields
 
 
 def parse_scene(text: str | bytes, place: str, folder: Path) -> Scene:

@@ -1,6 +1,6 @@
-"""Masks and pictures inside a scene.
+"""Masks and pictures inside a scene. Each is a string, so that a scene is a plain value.
 
-They are held as PNG data URIs, so that a scene is a plain value that needs no other file.
+A source image that came from a file is its path. Everything else is small, and is held as a PNG data URI.
 """
 
 import base64
@@ -8,19 +8,28 @@ import hashlib
 import io
 import os
 import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
-from typing import cast
+from typing import BinaryIO, NoReturn, cast
 
-from PIL import ExifTags, Image, ImageOps
+from cachetools import LRUCache, cached
+from PIL import ExifTags, Image, ImageChops, ImageOps, UnidentifiedImageError
 
 from reground.errors import InputError
 from reground.spec.boxes import Box, in_fractions
 from reground.spec.values import quoted
 
 PREFIX = "data:image/png;base64,"
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+WITHHELD = "withheld:"  # then SHA256:NAME of a picture that a saved image was made with, and does not hold
+FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "PSD")  # EPS would start a program
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".heif", ".bmp", ".tif", ".tiff", ".pgm", ".ppm")
 MOST_PIXELS = 50_000_000
+CACHED_PIXELS = 50_000_000  # of decoded source images. A batch within this has each of them decoded once
 LONGEST_SIDE = 2048  # larger masks, control images and references are scaled down to this
+DARK = 32  # a colour with no level above this is a mask's background
 
 RGB = tuple[int, int, int]
 Source = str | os.PathLike[str] | Image.Image
@@ -29,9 +38,32 @@ Source = str | os.PathLike[str] | Image.Image
 class Embedded(str):
     """A data URI that we made, so a copy of its scene need not read and check it again."""
 
+    origin: str | None = None  # SHA256:NAME of the file that it was read from
 
-def decode(uri: str) -> Image.Image:
-    return Image.open(io.BytesIO(base64.b64decode(uri.removeprefix(PREFIX))), formats=["PNG"])
+
+class Linked(str):
+    """The absolute path of a source image, of which only the header has been read."""
+
+    size: tuple[int, int]
+    stamp: tuple[int, int]
+
+
+class UnknownFormatError(InputError):
+    """The file is no picture that we read."""
+
+
+def decode(picture: str) -> Image.Image:
+    """The pixels of a scene's mask or picture, which the caller may change."""
+    if isinstance(picture, Linked):
+        return _photo_pixels(picture, picture.stamp).copy()
+    if picture.startswith(WITHHELD):
+        refuse_withheld(picture, "The picture")
+    return Image.open(io.BytesIO(base64.b64decode(picture.removeprefix(PREFIX))), formats=["PNG"])
+
+
+def size_of(picture: str) -> tuple[int, int]:
+    """Without decoding the pixels."""
+    return picture.size if isinstance(picture, Linked) else decode(picture).size
 
 
 def bounds(mask: str) -> Box:
@@ -40,36 +72,89 @@ def bounds(mask: str) -> Box:
     return in_fractions(cast(Box, image.getbbox()), image.size)
 
 
-def read_picture(source: Source) -> Image.Image:
-    """A file, data URI or PIL image as upright RGBA."""
-    if not isinstance(source, str | os.PathLike | Image.Image):
+@contextmanager
+def opened(source: Source | BinaryIO) -> Iterator[Image.Image]:
+    """A file, data URI or PIL image, perhaps not yet decoded. Faults in decoding it within the block are explained."""
+    if not isinstance(source, str | os.PathLike | Image.Image | io.IOBase):
         raise InputError(f"{quoted(source)} is not a picture. Give the path of an image file.")
-    name = "the picture"
+    name = str(source) if _is_path(source) else "the picture"
     try:
         if isinstance(source, Image.Image):
-            image = source
-        elif str(source).startswith(PREFIX):
-            image = decode(str(source))
+            yield _within_limit(source)
+        elif isinstance(source, io.IOBase):
+            yield _open(cast(BinaryIO, source), name)
+        elif not _is_path(source):
+            yield _within_limit(decode(str(source)))
         else:
-            image = Image.open(name := str(source))
-        if image.width * image.height > MOST_PIXELS:
-            raise ValueError(f"it has over {MOST_PIXELS:,} pixels")
-        if image.mode.startswith("I;16"):
-            image = image.point(lambda level: level / 257)
-        return ImageOps.exif_transpose(image).convert("RGBA")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {name}: {cause}. Give a PNG or JPEG file.") from None
+            with Path(name).open("rb") as file:  # given a path, Pillow scrambles a TIFF that has an orientation
+                yield _open(file, name)
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        if isinstance(error, Image.DecompressionBombError):
+            raise InputError(f"Cannot read {name}: it has over {MOST_PIXELS:,} pixels. Scale it down.") from None
+        if "MAX_TEXT" in str(error):
+            raise InputError(
+                f"Cannot read {name}: its metadata is over Pillow's limit of 1 MB a block. Export it without metadata."
+            ) from None
+        if cause := getattr(error, "strerror", None):
+            raise InputError(f"Cannot read {name}: {cause}. Check the path.") from None
+        raise InputError(f"Cannot read {name}: {error}. Replace it with a whole copy.") from None
 
 
-def upright_size(path: Path) -> tuple[int, int]:
-    """Without decoding the pixels."""
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and not str(source).startswith((PREFIX, WITHHELD))
+
+
+def _open(file: BinaryIO, name: str) -> Image.Image:
     try:
-        with Image.open(path) as image:
-            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) > 4  # a PNG's own method decodes
-            return (image.height, image.width) if turned else image.size
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read {path}: {error}. Replace it, or take it out.") from None
+        return _within_limit(Image.open(file, formats=FORMATS))
+    except UnidentifiedImageError:
+        file.seek(0)
+    if not re.match(rb"....ftyp(he[iv]|m[is]f1)", file.read(12), re.DOTALL):
+        raise UnknownFormatError(f"Cannot read {name}: it is not a picture of a known format. Give a PNG or JPEG file.")
+    try:
+        from pillow_heif import HeifImageFile  # not a dependency, because its wheels are under the GPL
+    except ImportError:
+        raise InputError(f"Cannot read {name}: it is HEIC. Export it as JPEG, or pip install pillow-heif.") from None
+    file.seek(0)
+    return _within_limit(HeifImageFile(file))
+
+
+def _within_limit(image: Image.Image) -> Image.Image:
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
+def read_picture(source: Source | BinaryIO) -> Image.Image:
+    """As upright RGBA."""
+    with opened(source) as image:
+        return _in_8_bits(ImageOps.exif_transpose(image) if _orientation(image) > 1 else image).convert("RGBA")
+
+
+def upright_size(source: Source) -> tuple[int, int]:
+    """Without decoding the pixels."""
+    with opened(source) as image:
+        return (image.height, image.width) if _orientation(image) > 4 else image.size
+
+
+def _orientation(image: Image.Image) -> int:
+    """Pillow turns a TIFF itself. A PNG's own `getexif` would decode it."""
+    value = 1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    return value if value in range(1, 9) else 1
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow would clip deeper greys. White is the first usual maximum that holds them all."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    import numpy as np  # slow to import
+
+    levels = np.nan_to_num(np.asarray(image, "float32")).clip(0)
+    usual = (1, 255, 65535) if image.mode == "F" else (255, 65535)
+    white = next((level for level in usual if levels.max() <= level), levels.max())
+    return Image.fromarray((levels * (255 / white)).round().astype("uint8"))
 
 
 def is_whole(path: Path) -> bool:
@@ -85,21 +170,76 @@ def is_whole(path: Path) -> bool:
 
 
 def embed_picture(source: Source) -> str:
-    if isinstance(source, Embedded) and decode(source).mode == "RGB":
-        return source
+    if _is_withheld(source) or (isinstance(source, Embedded) and decode(source).mode == "RGB"):
+        return cast(str, source)
     picture = read_picture(source)
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    return encode(Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture).convert("RGB"))
+    embedded = encode(_on_black(picture))
+    embedded.origin = _origin(str(source)) if _is_path(source) else None
+    return embedded
+
+
+def link_photo(source: Source) -> str:
+    """A file stays where it is, and is decoded when an image is made of it. Anything else is embedded."""
+    if isinstance(source, Linked) or _is_withheld(source):
+        return cast(str, source)
+    if not _is_path(source):
+        return embed_photo(source)
+    size, path = upright_size(source), Path(str(source))
+    linked = Linked(path.parent.resolve() / path.name)
+    linked.size, linked.stamp = size, _stamp(path)
+    return linked
 
 
 def embed_photo(source: Source) -> str:
-    """Every pixel is kept, with any transparency and colour profile. Other metadata, such as a location, is not."""
     if isinstance(source, Embedded) and decode(source).mode in ("RGB", "RGBA"):
         return source
+    photo = _read_photo(source)
+    return encode(photo, photo.info.get("icc_profile"))
+
+
+def _read_photo(source: Source) -> Image.Image:
+    """Every pixel is kept, with any transparency and colour profile. Other metadata, such as a location, is not."""
     photo = read_picture(source)
     profile = photo.info.get("icc_profile") or b""
-    opaque = photo.getchannel("A").getextrema()[0] == 255
-    return encode(photo.convert("RGB") if opaque else photo, profile if profile[16:20] == b"RGB " else None)
+    photo.info = {"icc_profile": profile} if profile[16:20] == b"RGB " else {}
+    return photo.convert("RGB") if photo.getchannel("A").getextrema()[0] == 255 else photo
+
+
+@cached(LRUCache(CACHED_PIXELS, getsizeof=lambda image: image.width * image.height), lock=threading.Lock())
+def _photo_pixels(path: str, stamp: tuple[int, int]) -> Image.Image:
+    photo = _read_photo(path)
+    if _stamp(Path(path)) != stamp:
+        raise InputError(f"{path} was changed after its scene was read. Read the scene again.", "source_image")
+    return photo
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def withhold(picture: str) -> str:
+    """What names a picture in a saved image, which may be published."""
+    if picture.startswith(WITHHELD):
+        return picture
+    origin = _origin(picture) if isinstance(picture, Linked) else getattr(picture, "origin", None)
+    return WITHHELD + (origin or f"{content_hash(picture)}:")
+
+
+def refuse_withheld(picture: str, name: str, field: str | None = None) -> NoReturn:
+    digest, _, file = picture.removeprefix(WITHHELD).partition(":")
+    called = f"{quoted(file)} (SHA-256 {digest[:12]}...)" if file else "a picture"
+    raise InputError(f"{name} was {called}, which the earlier image does not hold. Give it again.", field)
+
+
+def _is_withheld(source: object) -> bool:
+    return isinstance(source, str) and re.fullmatch(f"{WITHHELD}[0-9a-f]{{64}}:.{{0,255}}", source) is not None
+
+
+def _origin(path: str) -> str:
+    with Path(path).open("rb") as file:
+        return f"{hashlib.file_digest(file, 'sha256').hexdigest()}:{Path(path).name}"
 
 
 def embed_mask(source: Source) -> str:
@@ -126,7 +266,9 @@ def split_colour(name: str) -> tuple[str, str | None]:
 
 
 def content_hash(picture: str) -> str:
-    """The same for the same pixels, however they were compressed."""
+    """Of a linked file's bytes, and otherwise of the pixels, however they were compressed."""
+    if isinstance(picture, Linked) or picture.startswith(WITHHELD):
+        return withhold(picture).split(":")[1]
     image = decode(picture)
     return hashlib.sha256(repr((image.mode, image.size)).encode() + image.tobytes()).hexdigest()
 
@@ -145,14 +287,39 @@ def select_colour(picture: Image.Image, colour: RGB) -> Image.Image:
 
 
 def _foreground(picture: Image.Image) -> Image.Image:
-    alpha = picture.getchannel("A")
-    cut_out = alpha.getextrema()[0] == 0
-    lit = [colour for colour in main_colours(picture) if max(colour) > 32]
-    if not cut_out and len(lit) > 1 and any(max(colour) - min(colour) > 32 for colour in lit):
-        raise InputError(f'The mask has several colours: {_listed(picture)}. Choose one, as in "FILE#rrggbb".')
-    levels = alpha if cut_out else picture.convert("L")
+    if _is_cut_out(picture):
+        levels = picture.getchannel("A")
+    else:
+        flat = _on_black(picture)
+        lit = [colour for colour in main_colours(flat) if max(colour) > DARK]
+        if len(lit) > 1 and any(max(colour) - min(colour) > DARK for colour in lit):
+            raise InputError(f'The mask has several colours: {_listed(picture)}. Choose one, as in "FILE#rrggbb".')
+        levels = flat.convert("L")
     half = cast(int, levels.getextrema()[1]) / 2
     return levels.point(lambda level: 255 * (level > half), "1")
+
+
+def _is_cut_out(picture: Image.Image) -> bool:
+    """As opposed to a drawing on black that has some transparent pixels, as turning or erasing leaves them."""
+    alpha = picture.getchannel("A")
+    clear = alpha.histogram()[0] / (picture.width * picture.height)
+    if clear < 1 / 1000:
+        return False
+    brightest = reduce(ImageChops.lighter, picture.split()[:3])
+    counts = brightest.histogram(alpha.point(lambda level: 255 * (level == 255)))
+    black, lit = counts[0], counts[DARK + 1 :]
+    if not (black > sum(counts) / 20 and sum(lit) > sum(counts) / 1000 and max(lit) > sum(lit) / 2):
+        return True
+    if clear > 1 / 4:
+        raise InputError(
+            "The mask has transparent pixels, and also a colour on black, so its inside could be what is opaque or "
+            'what is bright. Choose the colour, as in "FILE#ffffff", or fill the opaque part with one colour.'
+        )
+    return False
+
+
+def _on_black(picture: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture).convert("RGB")
 
 
 def _listed(picture: Image.Image) -> str:
