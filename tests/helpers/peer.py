@@ -12,10 +12,13 @@ SCHEDULERS = {
     "euler": (diffusers.EulerDiscreteScheduler, {}),
     "euler_ancestral": (diffusers.EulerAncestralDiscreteScheduler, {}),
     "lms": (diffusers.LMSDiscreteScheduler, {}),
+    "lcm": (diffusers.LCMScheduler, {}),
+    "uni_pc": (diffusers.UniPCMultistepScheduler, {}),
+    "deis": (diffusers.DEISMultistepScheduler, {}),
 }
 
 
-def peer_latents(kind, pipeline, scene, sampler="pndm", parts=(), steps=4, width=64, height=64, **arguments):
+def peer_latents(kind, pipeline, scene, sampler="pndm", parts=(), steps=4, width=64, height=64, config=(), **arguments):
     model, (scheduler, options) = pipeline.model, SCHEDULERS[sampler]
     peer = kind(
         **dict(parts),
@@ -23,7 +26,7 @@ def peer_latents(kind, pipeline, scene, sampler="pndm", parts=(), steps=4, width
         text_encoder=model.text.encoder,
         tokenizer=model.text.tokenizer,
         unet=model.unet.module,
-        scheduler=scheduler.from_config(model.schedule, **options),
+        scheduler=scheduler.from_config(model.schedule | options | dict(config)),
         safety_checker=None,
         feature_extractor=None,
         requires_safety_checker=False,

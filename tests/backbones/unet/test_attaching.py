@@ -12,12 +12,13 @@ from original_names import packed, single_file_tensors, unet_name, vae_tensors
 from safetensors.torch import save_file
 from support import DATA, KITE, PETS, Payload, edit_json, gap, latents, levels_apart, load
 
-from reground import InputError, ModelError
+from reground import InputError, ModelError, Settings
 from reground.backbones.unet import attaching, loading, resolving, single_file
 from reground.backbones.unet.grounding import is_grounding_weight
 from reground.formats.png import read_record
 
 WORDS = KITE.replace(regions=())
+AS_STORED = {"steps": 2, "seed": 0, "schedule": "checkpoint"}
 
 
 def layers_of(pipeline):
@@ -152,7 +153,7 @@ def test_a_single_file_takes_grounding_and_the_bases_safety_checker(base, gligen
     torch.save({"state_dict": tensors, "global_step": 9}, path) if suffix == ".ckpt" else save_file(tensors, path)
     monkeypatch.setattr(single_file, "SD1_CONFIG", str(base))
     pipeline = load(path, grounding=DATA / "gligen-2023")
-    assert levels_apart(pipeline(PETS, steps=2, seed=0).image, gligen(PETS, steps=2, seed=0).image) <= 1
+    assert levels_apart(pipeline(PETS, **AS_STORED).image, gligen(PETS, **AS_STORED).image) <= 1
     assert pipeline.model.safety_check
     del tensors["model.diffusion_model.middle_block.1.proj_in.bias"]
     save_file(tensors, tmp_path / "cut.safetensors")
@@ -169,7 +170,7 @@ def test_single_files_of_the_later_families(tmp_path, monkeypatch, family):
         with pytest.raises(ModelError, match="tuned from"):
             load(path)
     single = load(path, config=folder if family == "sd2" else None)
-    assert levels_apart(single(WORDS, steps=2, seed=0).image, pipeline(WORDS, steps=2, seed=0).image) <= 1
+    assert levels_apart(single(WORDS, **AS_STORED).image, pipeline(WORDS, **AS_STORED).image) <= 1
 
 
 def test_a_file_can_say_that_it_predicts_velocity(plain, tmp_path):
@@ -178,6 +179,18 @@ def test_a_file_can_say_that_it_predicts_velocity(plain, tmp_path):
     pipeline = load(tmp_path / "v.safetensors", config=DATA / "sd-2023")
     assert pipeline.model.schedule["prediction_type"] == "v_prediction"
     assert pipeline(WORDS, steps=2).settings.sampler == "ddim"
+
+
+def test_a_single_file_starts_a_few_steps_at_full_noise(plain, tmp_path):
+    save_file(single_file_tensors(plain.model), tmp_path / "lightning.safetensors")
+    pipeline = load(tmp_path / "lightning.safetensors", config=DATA / "sd-2023")
+
+    def first_timestep(**settings):
+        job = pipeline.prepare(WORDS, Settings(**settings))
+        return next(pipeline.model.sampler(job.settings, (8, 8)).stages()).step.timestep
+
+    assert [first_timestep(steps=steps) for steps in (1, 4, 8, 20)] == [999, 999, 999, 951]
+    assert first_timestep(steps=4, schedule="checkpoint") == 751
 
 
 @pytest.mark.parametrize("flag", ["model", "grounding", "lora", "vae"])

@@ -7,9 +7,12 @@ from reground.errors import InputError
 from reground.spec.scene import GROUNDING_SLOTS, Scene
 from reground.spec.settings import Settings
 from reground.spec.source import DEFAULT_GROUNDING
+from reground.weights.hub import names_a_file
 
 if TYPE_CHECKING:
     from reground.backbones.unet.backbone import UNetBackbone
+
+FEW_STEPS = 8  # the most that Turbo, Lightning and LCM models are made for
 
 
 def resolve(model: "UNetBackbone", scene: Scene, settings: Settings) -> tuple[Settings, list[str]]:
@@ -33,7 +36,10 @@ def resolve(model: "UNetBackbone", scene: Scene, settings: Settings) -> tuple[Se
         warnings.append(f'The grounding layers are those of {DEFAULT_GROUNDING}. You can choose others, or "none".')
     if not grounding and any(region.image for region in scene.regions):
         warnings.append("Reference images have no effect while the grounding layers are off.")
-    return settings.replace(clip_skip=skip, sampler=choose_sampler(settings.sampler, model.schedule)), warnings
+    if names_a_file(model.source.model) and settings.steps <= FEW_STEPS:
+        # A file borrows its base's spacing, which in so few steps starts far below the noise that it is given.
+        settings = settings.replace(schedule=settings.schedule or "trailing")
+    return settings.replace(clip_skip=skip, sampler=choose_sampler(settings, model.schedule)), warnings
 
 
 def _check_pictures(model: "UNetBackbone", scene: Scene) -> None:
