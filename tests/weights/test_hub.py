@@ -1,17 +1,12 @@
 """Downloads, from a stand-in for the Hub on loopback."""
 
-import hashlib
-import json
-import os
 import shutil
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
 
 import pytest
 import torch
+from hub import COMMIT, environment, serving
 from PIL import Image
 from safetensors.torch import save_file
 from support import levels_apart
@@ -20,42 +15,10 @@ from reground import Scene
 from reground.formats.png import read_record
 from reground.weights.hub import best_weights
 
-COMMIT = "a" * 40
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        path, files = urlsplit(self.path).path, self.server.files
-        name = path.split("/", 5)[-1]
-        if "/team/model" not in path:
-            status, body = 403, b""
-        elif "/tree/" in path:
-            entries = [{"type": "file", "path": n, "size": len(data), "oid": "0" * 40} for n, data in files.items()]
-            status, body = 200, json.dumps(entries).encode()
-        elif path.startswith("/api/models/"):
-            listing = {"id": "team/model", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
-            status, body = 200, json.dumps(listing).encode()
-        else:
-            status, body = (200, files[name]) if name in files else (404, b"")
-            if self.command == "GET":
-                self.server.fetched.append(name)
-        self.send_response(status)
-        self.send_header("X-Repo-Commit", COMMIT)
-        self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
 def hub(checkpoint):
-    """Its U-Net has three copies, its VAE only an fp16 one, and the rest only .bin files."""
+    """Its U-Net has three copies, its VAE only an fp16 one, and the rest only .bin files. Two folders go unused."""
     for part in ("unet", "vae"):
         state = torch.load(checkpoint / part / "diffusion_pytorch_model.bin")
         save_file(
@@ -64,22 +27,18 @@ def hub(checkpoint):
     (checkpoint / "vae/diffusion_pytorch_model.bin").unlink()
     for copy in ("unet/diffusion_pytorch_model.non_ema.bin", "whole.ckpt"):
         shutil.copy(checkpoint / "unet/diffusion_pytorch_model.bin", checkpoint / copy)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.files = {
-            p.relative_to(checkpoint).as_posix(): p.read_bytes() for p in checkpoint.rglob("*") if p.is_file()
-        }
-        server.fetched = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    files = {p.relative_to(checkpoint).as_posix(): p.read_bytes() for p in checkpoint.rglob("*") if p.is_file()}
+    with serving(files | {"vae_1_0/config.json": b"{}", "vae_decoder/config.json": b"{}"}) as server:
         yield server
-        server.shutdown()
+
+
+def python(hub, folder, *arguments):
+    options = {"cwd": folder, "env": environment(hub, folder / "cache"), "capture_output": True, "text": True}
+    return subprocess.run([sys.executable, *arguments], timeout=300, check=False, **options)
 
 
 def generate(hub, folder, arguments):
-    """In a process of its own, since the Hub's client reads its address once."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-    environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(folder / "cache")}
-    command = [sys.executable, "-m", "reground", "generate", *arguments.split()]
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+    return python(hub, folder, "-m", "reground", "generate", *arguments.split())
 
 
 def test_one_copy_is_fetched_and_then_serves_offline(hub, gligen, tmp_path):
@@ -108,6 +67,29 @@ def test_a_refused_download_names_the_model_the_cause_and_the_way_out(hub, tmp_p
         assert words in run.stderr
     assert "Traceback" not in run.stderr
     assert not (tmp_path / "out.png").exists()
+
+
+FIND = """
+import sys
+from reground.weights.hub import find_file, find_folder
+print(find_folder("team/model", None, ["unet"]).name, find_file("team/model/whole.ckpt").name)
+find_folder("team/model", None, sys.argv[1:])
+"""
+
+
+def test_the_cache_serves_what_it_has_while_the_hub_refuses(hub, tmp_path):
+    assert python(hub, tmp_path, "-c", FIND).returncode == 0
+    hub.refusal = 429
+    run = python(hub, tmp_path, "-c", FIND, "unet", "safety_checker")
+    assert run.stdout == f"{COMMIT} whole.ckpt\n"
+    for words in ("429", "turn the safety checker off", "cached copy lacks safety_checker"):
+        assert words in run.stderr.rpartition("ModelError")[2]
+
+
+def test_a_gated_model_says_how_to_get_in(hub, tmp_path):
+    hub.gated = True
+    errors = python(hub, tmp_path, "-c", FIND).stderr
+    assert "Accept its licence at https://huggingface.co/team/model, then run `hf auth login`" in errors
 
 
 def test_every_shard_of_the_best_copy_is_kept():

@@ -5,14 +5,18 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
 from huggingface_hub import HfApi, hf_hub_download, snapshot_download
+from huggingface_hub.errors import GatedRepoError
 
 from reground.errors import ModelError
-from reground.spec.source import BUNDLED_MODEL
+from reground.formats.files import read_json
+from reground.spec.source import BUNDLED_MODEL, BUNDLED_TRANSFORMER
 from reground.spec.values import quoted
 
 BUNDLED_FOLDER = Path(__file__).parent.parent / "shapes" / "model"
+_BUNDLED = {BUNDLED_MODEL: BUNDLED_FOLDER, BUNDLED_TRANSFORMER: BUNDLED_FOLDER.with_name("flux")}
 LISTING_SECONDS = 15
 FILE_SUFFIXES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth")
+_CONFIG_SUFFIXES = (".json", ".txt", ".jinja", ".model")  # with vocabularies and chat templates
 
 _WEIGHTS = re.compile(
     r"(diffusion_pytorch_model|pytorch_model|model)(?P<fp16>\.fp16)?(-\d+-of-\d+)?\.(?P<kind>safetensors|bin)"
@@ -41,8 +45,8 @@ def find_folder(name: str, revision: str | None, parts: Collection[str], configs
 
     The subfolders `configs_of` come without their weights.
     """
-    if name == BUNDLED_MODEL:
-        return BUNDLED_FOLDER
+    if name in _BUNDLED:
+        return _BUNDLED[name]
     if not Path(name).is_absolute():
         return _download(name, revision, parts, configs_of)
     if not Path(name).is_dir():
@@ -51,6 +55,11 @@ def find_folder(name: str, revision: str | None, parts: Collection[str], configs
             'or the bundled model, "shapes".'
         )
     return Path(name)
+
+
+def commit_of(path: Path) -> str | None:
+    """The commit on the Hub that a file or folder in its cache came from."""
+    return next((folder.name for folder in (path, *path.parents) if folder.parent.name == "snapshots"), None)
 
 
 def best_weights(names: Sequence[str]) -> list[str]:
@@ -65,7 +74,7 @@ def _needed_files(files: Sequence[str], parts: Collection[str], configs_of: Coll
     needed = []
     for part in {".", *parts, *configs_of}:
         names = [path.name for path in map(PurePosixPath, files) if str(path.parent) == part]
-        kept = [name for name in names if name.endswith((".json", ".txt"))]
+        kept = [name for name in names if name.endswith(_CONFIG_SUFFIXES)]
         needed += [str(PurePosixPath(part, name)) for name in kept + (best_weights(names) if part in parts else [])]
     return needed
 
@@ -75,10 +84,7 @@ def _download(name: str, revision: str | None, parts: Collection[str], configs_o
     try:
         listing = HfApi().model_info(name, revision=revision, timeout=LISTING_SECONDS)
     except Exception as error:
-        try:
-            return Path(snapshot_download(name, revision=revision, local_files_only=True, allow_patterns="*.json"))
-        except Exception:
-            raise download_failure(name, error) from error
+        return _cached(name, revision, {*parts, *configs_of}, error)
     try:
         files = _needed_files([file.rfilename for file in listing.siblings or ()], parts, configs_of)
         return Path(snapshot_download(name, revision=revision, allow_patterns=files))
@@ -86,12 +92,28 @@ def _download(name: str, revision: str | None, parts: Collection[str], configs_o
         raise download_failure(name, error) from error
 
 
+def _cached(name: str, revision: str | None, parts: Collection[str], refusal: Exception) -> Path:
+    try:
+        # The client would require every file of the repository, and we fetch only some.
+        folder = Path(snapshot_download(name, revision=revision, local_files_only=True, ignore_patterns="*"))
+        index = read_json(folder / "model_index.json") if (folder / "model_index.json").exists() else {}
+    except Exception:
+        raise download_failure(name, refusal) from refusal
+    if missing := sorted(part for part in parts if any(index.get(part) or ()) and not (folder / part).is_dir()):
+        way_out = ", or turn the safety checker off" if "safety_checker" in missing and "unet" not in missing else ""
+        raise download_failure(name, refusal, f"{way_out}. The cached copy lacks {', '.join(missing)}") from refusal
+    return folder
+
+
 def download_failure(
     name: str, error: BaseException, way_out: str = ', or use the bundled model, "shapes"'
 ) -> ModelError:
     # The libraries wrap the Hub's answer in general advice about being offline.
-    while isinstance(error.__cause__, OSError):
+    while isinstance(error.__cause__, OSError) and not isinstance(error, GatedRepoError):
         error = error.__cause__
+    if isinstance(error, GatedRepoError):
+        page = "https://huggingface.co/" + "/".join(name.split("/")[:2])
+        return ModelError(f"The model {quoted(name)} is gated. Accept its licence at {page}, then run `hf auth login`.")
     cause = " ".join(str(error).split())
     return ModelError(
         f"Cannot download the model {quoted(name)} from the Hugging Face Hub: {cause or type(error).__name__}\n"

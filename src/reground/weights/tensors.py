@@ -13,11 +13,19 @@ from accelerate import init_empty_weights
 from diffusers.models.model_loading_utils import load_state_dict
 from safetensors.torch import load_file
 
-from reground.errors import ModelError
+from reground.errors import InputError, ModelError
+from reground.formats.files import read_json
 from reground.weights.hub import best_weights, download_failure
 
 Tensors = dict[str, torch.Tensor]
 PORTION_BYTES = 2**28
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        return read_json(path)
+    except InputError as error:
+        raise ModelError(f"The model is not a whole checkpoint in diffusers' format. {error}") from None
 
 
 def read_tensors(path: Path) -> Tensors:
@@ -61,7 +69,7 @@ def load_lean(kind: Any, folder: Path, device: torch.device, dtype: torch.dtype,
 
 def _weight_files(folder: Path) -> list[str]:
     if not (files := best_weights([path.name for path in folder.glob("*")])):
-        raise ModelError(f"{folder} has no weights. If a download was cut short, run again while online.")
+        raise ModelError(f"{folder} has no weights. If they were never downloaded in full, run again while online.")
     return files
 
 
@@ -98,6 +106,8 @@ def load_component(kind: Any, folder: Path, device: torch.device, dtype: torch.d
             output_loading_info=True,
         )
     _check_report(folder, report, ("missing", "unexpected", "mismatched"))
+    if getattr(module, "hf_quantizer", None):  # packed weights have a layout of their own
+        return module.requires_grad_(False).to(device)
     return module.requires_grad_(False).to(device=device, memory_format=torch.channels_last)
 
 

@@ -10,10 +10,9 @@ from transformers import CLIPTokenizer
 
 from reground.backbones.unet.single_file import SingleFile
 from reground.errors import InputError, ModelError
-from reground.formats.files import read_json
 from reground.spec.source import ModelSource
-from reground.weights.hub import find_file, find_folder, names_a_file
-from reground.weights.tensors import load_component, load_lean, reading
+from reground.weights.hub import commit_of, find_file, find_folder, names_a_file
+from reground.weights.tensors import load_component, load_lean, read_config, reading
 
 MAIN_PARTS = ("unet", "vae", "text_encoder", "text_encoder_2")  # what a single file holds
 SIDE_PARTS = ("tokenizer", "tokenizer_2", "scheduler", "image_encoder", "image_project", "processor")
@@ -38,9 +37,7 @@ class Checkpoint:
 
     @property
     def commit(self) -> str | None:
-        """On the Hub, if that is where the weights came from."""
-        path = self.file.path if self.file else self.folder
-        return next((folder.name for folder in (path, *path.parents) if folder.parent.name == "snapshots"), None)
+        return commit_of(self.file.path if self.file else self.folder)
 
     def has(self, part: str) -> bool:
         return bool((self.config("model_index.json").get(part) or [None])[0])
@@ -70,10 +67,3 @@ class Checkpoint:
 
         with reading(self.folder / part):
             return CLIPImageProcessorPil.from_pretrained(str(self.folder / part))
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    try:
-        return read_json(path)
-    except InputError as error:
-        raise ModelError(f"The model is not a whole checkpoint in diffusers' format. {error}") from None

@@ -8,11 +8,11 @@ import torch
 import transformers
 from diffusers import AutoencoderKL, UNet2DConditionModel
 
+from reground.backbones.autoencoder import Autoencoder
 from reground.backbones.defaults import ModelDefaults
 from reground.backbones.unet import attaching
-from reground.backbones.unet.autoencoder import Autoencoder
 from reground.backbones.unet.backbone import UNetBackbone
-from reground.backbones.unet.checkpoint import Checkpoint, read_config
+from reground.backbones.unet.checkpoint import Checkpoint
 from reground.backbones.unet.controlnet import ControlNet
 from reground.backbones.unet.network import UNet, unsupported_features
 from reground.backbones.unet.references import ReferenceEncoder
@@ -24,7 +24,7 @@ from reground.spec.source import DEFAULT_GROUNDING, NO_GROUNDING, ModelSource, s
 from reground.weights.devices import choose_device, choose_dtype
 from reground.weights.hub import find_file, find_folder, names_a_file
 from reground.weights.offloading import enable_offloading
-from reground.weights.tensors import load_component, reading
+from reground.weights.tensors import load_component, read_config, reading
 
 if TYPE_CHECKING:
     from reground.backbones.safety import SafetyChecker
