@@ -68,6 +68,7 @@ def test_phrases_are_found_as_people_write_them(prompt, marked):
         ("a flock of sheep", "sheep", "sheep", None),
         ("a sheep", "sheep", "sheep", 1),
         ("the bus", "bus", "bus", 1),
+        ("two old (grey:1.2) cats", "(cat:0.9)", "old (grey:1.2) cats", 2),
     ],
 )
 def test_a_mention_has_its_modifiers_and_its_count(prompt, phrases, noun_phrase, count):
@@ -77,7 +78,13 @@ def test_a_mention_has_its_modifiers_and_its_count(prompt, phrases, noun_phrase,
 
 @pytest.mark.parametrize(
     ("prompt", "count"),
-    [("a cat and two cats", 3), ("two cats. The cats sleep", 2), ("a cat and the black cat", 2), ("a cat, cats", None)],
+    [
+        ("a cat and two cats", 3),
+        ("two cats. The cats sleep", 2),
+        ("a cat and the black cat", 2),
+        ("a cat, cats", None),
+        ("a cat on a sofa, cat, 4k", 1),
+    ],
 )
 def test_mentions_add_up_unless_they_refer_back(prompt, count):
     assert total(locate(prompt, ["cat"])["cat"]) == count

@@ -16,7 +16,7 @@ ARTICLES = _listed("a an the")
 NUMBER_WORDS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _TEENS = ("thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty")
 _NUMBERS = {word: number for number, word in enumerate(NUMBER_WORDS + _TEENS, 1)}
-_NUMBERS |= {"no": 0, "a": 1, "an": 1, "another": 1, "single": 1, "both": 2, "dozen": 12}
+_NUMBERS |= {"no": 0, "without": 0, "a": 1, "an": 1, "another": 1, "single": 1, "both": 2, "dozen": 12}
 DETERMINERS = ARTICLES | _listed(
     "some many several few multiple various numerous countless more all any each every other "
     "this these those my your his her its our their"
@@ -85,6 +85,13 @@ _SYNONYMS = {
     "donut": "doughnut",
     "cell phone": "cellphone smartphone",
 }
+# A detector takes these for people too.
+PEOPLE = _listed(
+    "astronaut chef doctor nurse teacher student worker farmer soldier officer driver rider player skier surfer dancer "
+    "singer musician artist knight king queen prince princess wizard witch pirate cowboy tourist pedestrian teenager "
+    "toddler guy bride groom mother father son daughter brother sister wife husband friend"
+)
+GROUPS_OF_PEOPLE = _listed("crowd family couple team audience band")
 _USUAL_NAMES = {synonym: name for name, synonyms in _SYNONYMS.items() for synonym in synonyms.split()}
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from reground.spec import english
 from reground.spec.phrases import head, words_of
+from reground.spec.prompts import blank, plain
 
 Span = tuple[int, int]  # characters of the prompt
 
@@ -28,9 +29,10 @@ def locate(prompt: str, phrases: Sequence[str]) -> dict[str, list[Mention]]:
 
     Longer phrases choose first, so in "a black cat and a cat" the phrase "cat" is the second animal.
     A phrase that is not there whole is looked for by its last word, among the words that no other has taken.
+    Weights, as in "(cat:1.2)", are passed over in both.
     """
     text = _Prompt(prompt)
-    keys = {phrase: words_of(phrase) for phrase in phrases}
+    keys = {phrase: words_of(plain(phrase)) for phrase in phrases}
     distinct = sorted(dict.fromkeys(keys.values()), key=len, reverse=True)
     whole: dict[tuple[str, ...], list[range]] = {}
     taken: set[int] = set()
@@ -48,9 +50,16 @@ def locate(prompt: str, phrases: Sequence[str]) -> dict[str, list[Mention]]:
         # A phrase without words, such as an emoji, is matched as it stands.
         phrase: mentions[key]
         if key
-        else [Mention(at.span(), at.span(), 1) for at in re.finditer(re.escape(phrase), prompt)]
+        else [
+            Mention(at.span(), at.span(), 1) for at in re.finditer(re.escape(plain(phrase) or phrase), prompt) if at[0]
+        ]
         for phrase, key in keys.items()
     }
+
+
+def noun_phrases(prompt: str) -> list[Mention]:
+    """A mention of everything that the prompt seems to name, whether or not it has a region."""
+    return _Prompt(prompt).noun_phrases()
 
 
 def total(mentions: Iterable[Mention]) -> int | None:
@@ -72,6 +81,7 @@ class _Prompt:
     """A prompt as a list of words and punctuation marks. A run is a range in that list."""
 
     def __init__(self, prompt: str) -> None:
+        prompt = blank(prompt)
         # A hyphen inside a word is left out, so that it breaks no noun phrase.
         self._tokens = list(re.finditer(r"\w+|[^\w\s-]|(?<!\w)-", prompt))
         self._prompt, self._words = prompt, [token[0].casefold() for token in self._tokens]
@@ -84,6 +94,16 @@ class _Prompt:
             for window in windows
             if key and all(english.same_noun(self._words[at], word) for at, word in zip(window, key, strict=True))
         ]
+
+    def noun_phrases(self) -> list[Mention]:
+        mentions: list[Mention] = []
+        for at in reversed(self._places):
+            word, is_modifier = self._words[at], mentions and self._tokens[at].start() >= mentions[-1].noun_phrase[0]
+            is_verb = english.is_verb(self._words, at) or english.is_participle(word)
+            if not (is_modifier or is_verb or word in english.BREAKS or self._is_determiner(at)):
+                later = any(english.same_noun(word, earlier) for earlier in self._words[:at])
+                mentions.append(self.mention(range(at, at + 1), (), whole=True, later=later))
+        return mentions[::-1]
 
     def mention(self, run: range, taken: Collection[int], *, whole: bool, later: bool) -> Mention:
         span = self._span(run.start, run[-1])
@@ -99,7 +119,9 @@ class _Prompt:
         while start < first and self._words[start] in english.CONJUNCTIONS:
             start += 1
         definite = before[-1] == "the" or (before[-2] == "the" and english.number_of(before[-1]) is not None)
-        return Mention(span, self._span(start, run[-1]), count, whole, later and definite and start == first)
+        repeated_tag = before[-1] == "," and count == 1  # as in "a cat on a sofa, cat, 4k"
+        refers_back = later and start == first and (definite or repeated_tag)
+        return Mention(span, self._span(start, run[-1]), count, whole, refers_back)
 
     def _span(self, first: int, last: int) -> Span:
         return self._tokens[first].start(), self._tokens[last].end()
