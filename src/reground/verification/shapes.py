@@ -27,6 +27,10 @@ class ShapesDetector:
         labels = (f"{colour} {shape}" for colour in (*COLOURS, "black", "white") for shape in SHAPES)
         return frozenset(label for label in labels if words in (label.split(), label.split()[1:]))
 
+    def labels_for_part(self, phrase: str) -> frozenset[str]:
+        colours = {label.split()[0] for label in self.labels_for(phrase)}
+        return frozenset(f"{colour} {shape}" for colour in colours for shape in (*SHAPES, "blob"))
+
     def __call__(self, image: Image.Image, phrases: Sequence[str] = ()) -> list[Detection]:
         return detect(image)
 

@@ -1,7 +1,7 @@
 """Scoring shared by the benchmarks whose own boxes are the truth."""
 
 from reground.evaluation.benchmark import Case, Evidence, Tally, share
-from reground.verification.report import LEAST_IOU, match_regions
+from reground.verification.matching import LEAST_IOU, match_regions
 
 
 def instance_success(case: Case, evidence: Evidence) -> Tally:
