@@ -42,6 +42,7 @@ class Pipeline:
         config: Name | None = None,
         grounding: Name | None = None,
         lora: Name | Sequence[Name] = (),
+        embedding: Name | Sequence[Name] = (),
         vae: Name | None = None,
         controlnet: Name | None = None,
         detector: Name | None = None,
@@ -54,12 +55,14 @@ class Pipeline:
 
         Each LoRA is NAME or NAME:WEIGHT. With `offload`, the device holds only the part that is at work.
         """
-        names = {"model": model, "config": config, "grounding": grounding, "vae": vae}
+        names: dict[str, Any] = {"model": model, "config": config, "grounding": grounding, "vae": vae}
         names |= {"controlnet": controlnet, "detector": detector}
+        names = {key: canonical_name(name) for key, name in names.items() if name is not None}
         source = ModelSource(
-            **{key: canonical_name(name) for key, name in names.items() if name is not None},
+            **names,
             revision=revision,
-            lora=tuple(map(str, [lora] if isinstance(lora, str | os.PathLike) else lora or ())),
+            lora=_names(lora),
+            embedding=_names(embedding),
             dtype=cast(DTypeName, str(dtype).removeprefix("torch.")) if dtype else None,
         )
         return cls(load_model(source, device, safety_checker, offload))
@@ -138,3 +141,7 @@ class Pipeline:
     def detector(self) -> Detector:
         """Loaded on first use."""
         return load_detector(self.model.source.detector or self.model.defaults.detector, self.model.device)
+
+
+def _names(names: Name | Sequence[Name] | None) -> tuple[str, ...]:
+    return tuple(map(str, [names] if isinstance(names, str | os.PathLike) else names or ()))

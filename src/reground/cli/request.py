@@ -75,6 +75,7 @@ def add_settings_arguments(parser: ArgumentParser, note: str = "") -> None:
     settings = parser.add_argument_group(
         "settings", f"A model may have its own defaults in place of those shown. {note}"
     )
+    add_plugin_argument(settings)
     for name, field in Settings.model_fields.items():
         if name == "methods":
             settings.add_argument("--method", dest=name, action="append", metavar="METHOD", help=field.description)
@@ -92,6 +93,17 @@ def add_settings_arguments(parser: ArgumentParser, note: str = "") -> None:
             settings.add_argument(f"--{name.replace('_', '-')}", metavar="NAME" if choices else "N", help=text)
 
 
+def add_plugin_argument(group: Any) -> None:
+    group.add_argument(
+        "--plugin",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a Python file that registers methods; repeatable",
+    )
+
+
 def add_weights_arguments(model: Any) -> None:
     model.add_argument(
         "--model", help=f"a Hub id, a folder, a single file, or shapes, which is bundled; default {DEFAULT_MODEL}"
@@ -100,6 +112,12 @@ def add_weights_arguments(model: Any) -> None:
     model.add_argument("--config", metavar="MODEL", help="for a single file: the model that it was tuned from")
     model.add_argument("--grounding", metavar="WEIGHTS", help="a GLIGEN checkpoint, a file of its layers, or none")
     model.add_argument("--lora", action="append", metavar="FILE[:WEIGHT]", help="in Kohya or PEFT format; repeatable")
+    model.add_argument(
+        "--embedding",
+        action="append",
+        metavar="FILE",
+        help="a textual inversion, whose word is its file's name; repeatable",
+    )
     model.add_argument("--vae", metavar="MODEL", help="a Hub id, a folder or a file, in place of the model's own")
 
 
@@ -121,7 +139,15 @@ def read_request(options: Namespace) -> Request:
     return Request(scenes, settings, read_source(options))
 
 
+def read_plugins(options: Namespace) -> None:
+    if options.plugin:
+        from reground.methods import load_plugins
+
+        load_plugins(options.plugin)
+
+
 def read_settings(options: Namespace) -> Settings:
+    read_plugins(options)
     return Settings(**{name: getattr(options, name) for name in Settings.model_fields}).over(Settings())
 
 

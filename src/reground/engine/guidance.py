@@ -43,9 +43,10 @@ class Guidance:
         maps = self._denoiser.observe(latents, step, list(schedules), self._layers, self._loss.reads)
         losses = [self._checked(updates.send(image)) for updates, image in zip(schedules.values(), maps, strict=True)]
         for scale in self._scales:
-            [gradient] = torch.autograd.grad(
-                scale * torch.stack(losses).sum(), latents, retain_graph=len(self._scales) > 1
-            )
+            total = scale * torch.stack(losses).sum()
+            [gradient] = torch.autograd.grad(total, latents, retain_graph=len(self._scales) > 1, allow_unused=True)
+            if gradient is None:
+                raise self._unusable()
             if gradient.isfinite().all():
                 return gradient / scale
         raise SamplingError(
@@ -56,5 +57,8 @@ class Guidance:
 
     def _checked(self, loss: object) -> Tensor:
         if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
-            raise InputError(f"{name_of(self._loss)} must give one number, as a tensor computed from the maps.")
+            raise self._unusable()
         return loss
+
+    def _unusable(self) -> InputError:
+        return InputError(f"{name_of(self._loss)} must give one number, as a tensor computed from the maps.", "methods")
