@@ -3,6 +3,7 @@ import shutil
 import pytest
 from hypothesis import settings
 from support import DATA
+from user_plugin import plugin  # noqa: F401
 
 from reground import Pipeline
 from reground.cli import main

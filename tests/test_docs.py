@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from studio_server import serving
@@ -10,7 +11,7 @@ from support import ROOT
 from reground import Settings
 from reground.cli import build_parser
 from reground.evaluation.benchmarks import LOADERS
-from reground.methods.registry import METHODS
+from reground.methods.registry import BUILT_IN
 from reground.verification.report import verify
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -26,11 +27,17 @@ def commands(page, language):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_examples_run(page, reground):
+def test_the_examples_run(page, reground, plugin):
+    scripts = []
+    for code in blocks(page, "python"):
+        if name := re.match(r"# (\w+\.py)\n", code):
+            Path(name[1]).write_text(code)
+        else:
+            scripts.append(code)
     for arguments in commands(page, "sh"):
         status, _, errors = reground(*arguments)
         assert status == 0, errors
-    for code in blocks(page, "python"):
+    for code in scripts:
         exec(code, {})
     inline = re.findall(r"`reground (evaluate images [a-z][^`]*)`", PAGES[page].read_text())
     for arguments in commands(page, "console") + [shlex.split(command) for command in inline]:
@@ -67,7 +74,7 @@ def test_links_lead_somewhere(page):
 def test_every_setting_parameter_and_benchmark_is_documented():
     assert [name for name in Settings.model_fields if f"`{name}`" not in PAGES["generating.md"].read_text()] == []
     assert [name for name in LOADERS if f"`{name}`" not in PAGES["evaluation.md"].read_text()] == []
-    for name, method in METHODS.items():
+    for name, method in BUILT_IN.items():
         row = next(line for line in PAGES["methods.md"].read_text().splitlines() if line.startswith(f"| `{name}` |"))
         for key, field in method.model_fields.items():
             default = "" if field.default is None else f"={str(field.default).lower().removesuffix('.0')}"

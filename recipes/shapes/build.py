@@ -16,7 +16,7 @@ from text import train_text_encoder
 from reground.backbones.unet.autoencoder import Autoencoder
 from reground.backbones.unet.backbone import UNetBackbone
 from reground.backbones.unet.network import UNet
-from reground.shapes.world import VOCABULARY
+from reground.shapes.world import BACKGROUNDS, VOCABULARY
 from reground.spec.source import ModelSource
 from reground.weights.hub import BUNDLED_FOLDER
 
@@ -52,7 +52,7 @@ def export(model: UNetBackbone, folder: Path) -> None:
         index[name] = [type(part).__module__.split(".")[0], type(part).__name__]
     sides = [side for size in SIZES for side in size]
     defaults = json.loads(Path(__file__).with_name("defaults.json").read_text())
-    defaults |= {"trained_sides": [min(sides), max(sides)], "vocabulary": VOCABULARY}
+    defaults |= {"trained_sides": [min(sides), max(sides)], "backgrounds": [*BACKGROUNDS], "vocabulary": VOCABULARY}
     for name, content in {"model_index.json": index, "reground.json": defaults}.items():
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
 

@@ -39,7 +39,7 @@ def test_only_the_regions_and_their_feather_change(request, model, mode):
     scene = KITE.replace(source_image=source, regions=[Region(phrase="red kite", box=(0.2, 0.3, 0.6, 0.8))])
     result, feather = pipeline(scene, steps=2, seed=0), int(FEATHER * 200)
     assert (result.image.size, result.image.mode) == (source.size, mode)
-    assert (result.settings.width, result.settings.height) == (80, 52)
+    assert (result.settings.width, result.settings.height) == (96, 64)
     assert changed_box(source, result.image) == (60 - feather, 60 - feather, 180 + feather, 160 + feather)
     assert result.image == pipeline(scene, steps=2, seed=0).image != pipeline(scene, steps=2, seed=1).image
 

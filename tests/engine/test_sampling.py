@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 import torch
-from support import DATA, KITE, PETS, ROUNDING, gap, latents, levels_apart
+from support import DATA, KITE, PETS, ROUNDING, gap, latents, levels_apart, load
 
 from reground import InputError, Pipeline, Region, SamplingError, Scene, Settings
 from reground.backbones.unet.network import UNet
@@ -54,13 +54,17 @@ def test_an_image_is_the_same_alone_and_in_a_batch(gligen, sampler):
         assert gap(together[seed], latents(gligen, scene, sampler=sampler, seed=seed)[0]) < ROUNDING
 
 
+def test_every_bit_of_a_seed_counts(gligen):
+    assert gap(latents(gligen, PETS, steps=1, seed=5), latents(gligen, PETS, steps=1, seed=2**32 + 5)) > 0.1
+
+
 def test_a_stream_is_lazy_in_order_and_seeded_by_position(gligen):
     scenes = itertools.cycle([PETS, KITE.replace(seed=99), Scene(prompt="tree", canvas=(2, 1))])
     results = list(itertools.islice(gligen.stream(scenes, Settings(seed=10, steps=2), batch_size=2), 4))
     assert [(result.seed, result.image.size) for result in results] == [
         (10, (64, 64)),
         (99, (64, 64)),
-        (12, (92, 44)),
+        (12, (64, 32)),
         (13, (64, 64)),
     ]
     for result in results:
@@ -110,6 +114,25 @@ def test_reuse_skips_the_deep_layers_between_whole_passes(gligen):
     assert len(calls) == 3
 
 
+def test_reuse_takes_no_features_from_before_an_editor_stopped(gligen):
+    calls = []
+    with gligen.model.unet.module.mid_block.resnets[0].register_forward_hook(lambda *call: calls.append(len(call[2]))):
+        latents(gligen, PETS, sampler="ddim", steps=6, reuse=2, cfg_share=0.5, methods=["dense-diffusion:until=8"])
+    # Step 0 runs its branches apart, and 1 and 2 together. Step 3 is the first without guidance, so it runs whole.
+    assert calls == [1, 1, 2, 2, 1, 1]
+
+
+def test_a_scale_of_zero_means_no_guidance(gligen):
+    assert torch.equal(latents(gligen, KITE, cfg=0), latents(gligen, KITE, cfg=1))
+
+
+def test_a_preset_applies_over_a_results_settings_but_not_over_a_given_value(gligen):
+    first = gligen(PETS, steps=1, seed=0)
+    assert gligen.prepare(PETS, first.settings.replace(preset="fast")).settings.steps == 20
+    assert gligen(PETS, first.settings, preset="gligen").settings.wiring == "sequential"
+    assert gligen(PETS, Settings(steps=1), preset="fast").settings.steps == 1
+
+
 @pytest.mark.parametrize(
     ("scene", "settings", "message"),
     [
@@ -137,6 +160,9 @@ def test_what_has_no_effect_is_warned_of(gligen):
     assert gligen(KITE, steps=1).warnings == ()
     assert '"red kite"' in gligen(KITE, steps=1, gamma=0).warnings[0]
     assert "negative prompt" in gligen(KITE, steps=1, cfg=1).warnings[0]
+    assert "control_scale" in gligen(KITE, steps=1, control_scale=0.5).warnings[0]
+    assert "threshold" in gligen(KITE, steps=1, threshold=0.5).warnings[0]
+    assert "detector" in load(DATA / "gligen-2023", detector="shapes")(KITE, steps=1).warnings[0]
 
 
 @pytest.mark.parametrize(("part", "message"), [("unet", "latent for seed 4"), ("vae", "VAE")])

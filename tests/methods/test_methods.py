@@ -12,24 +12,24 @@ from reground import InputError, Region, SamplingError, Scene, Settings
 from reground.backbones.maps import coarsest_layers
 from reground.formats.png import read_record
 from reground.methods import DenseDiffusion, LayoutGuidance, Refocus, Step
-from reground.methods.registry import METHODS
+from reground.methods.registry import BUILT_IN
 from reground.spec.settings import METHOD_NAMES, SamplerName
 
 # Random models never reach the thresholds, so refinement is cut short.
-QUICK = {name: name + ":iterations=1" * ("iterations" in METHODS[name].model_fields) for name in METHOD_NAMES}
+QUICK = {name: name + ":iterations=1" * ("iterations" in BUILT_IN[name].model_fields) for name in METHOD_NAMES}
 # At the published step sizes, a random model's huge gradients amplify rounding until nothing can be compared.
 GENTLE = 0.3
 
 
 def test_the_names_known_without_pytorch_are_the_methods():
-    assert tuple(METHODS) == METHOD_NAMES
+    assert tuple(BUILT_IN) == METHOD_NAMES
 
 
 @pytest.mark.parametrize("method", METHOD_NAMES)
 @pytest.mark.parametrize("sampler", ["ddim", "pndm", "euler"])
 @pytest.mark.parametrize("model", ["gligen", "plain"])
 def test_every_method_acts_on_either_model_at_a_non_square_size(request, model, sampler, method):
-    pipeline, settings = request.getfixturevalue(model), {"sampler": sampler, "steps": 2, "width": 80, "height": 48}
+    pipeline, settings = request.getfixturevalue(model), {"sampler": sampler, "steps": 2, "width": 96, "height": 32}
     unguided = latents(pipeline, PETS if model == "gligen" else PETS.replace(regions=()), **settings)
     assert gap(latents(pipeline, PETS, methods=[QUICK[method]], **settings), unguided) > 1e-4
 
@@ -41,6 +41,8 @@ def test_every_method_acts_on_either_model_at_a_non_square_size(request, model, 
         ("layout-guidance", "refocus"),
         ("multidiffusion", "refocus"),
         ("dense-diffusion", "a-star"),
+        ("bind", "refocus"),
+        ("bind", "dense-diffusion"),
     ],
 )
 def test_combined_methods_both_act(plain, methods):
@@ -130,7 +132,7 @@ def test_in_a_batch_each_image_stops_by_itself(gligen):
 
 
 @pytest.mark.parametrize(
-    "method", ["dense-diffusion", "multidiffusion", f"refocus:iterations=1,step_size={GENTLE / 10}"]
+    "method", ["bind", "dense-diffusion", "multidiffusion", f"refocus:iterations=1,step_size={GENTLE / 10}"]
 )
 def test_a_batch_may_mix_scenes_with_and_without_regions(gligen, method):
     scenes = [PETS, Scene(prompt="tree"), KITE]
@@ -175,6 +177,7 @@ def test_an_image_made_with_python_code_opens_but_does_not_replay_without_it(gli
     [
         ([], r'Region 1 \("cat"\) would be ignored'),
         (["multidiffusion", "dense-diffusion"], "multidiffusion cannot be combined with dense-diffusion"),
+        (["multidiffusion", "bind"], "multidiffusion cannot be combined with bind"),
         (["multidiffusion", "multidiffusion"], "cannot be combined"),
         (["refocus:stepsize=3"], 'refocus: Unknown key "stepsize". Did you mean "step_size"'),
         (["boxdiff:step_size=-1"], 'boxdiff: step_size = "-1"'),

@@ -17,6 +17,7 @@ class ModelDefaults(Value):
     detector: str | None = None
     dtype: DTypeName | None = None
     vocabulary: tuple[str, ...] | None = Field(default=None, description="the only words that the model knows")
+    backgrounds: tuple[str, ...] = Field(default=(), description="nouns that its grounding layers cannot place")
     trained_sides: tuple[int, int] | None = Field(default=None, description="the shortest and longest side in training")
 
     def check_words(self, text: str, name: str, field: str | None = None) -> None:

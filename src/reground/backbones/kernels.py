@@ -17,13 +17,13 @@ LEAST_PAIRS = 2**18  # of queries and keys in a head; less does not pay for the 
 _lock = threading.Lock()  # a compiled model has one request
 
 
-def fused_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Each is (batch, heads, tokens, head width)."""
-    parts = (queries, keys, values)
+def fused_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Each is (batch, heads, tokens, head width). `mask`, of the same type, is added to the logits."""
+    parts = (queries, keys, values) if mask is None else (queries, keys, values, mask)
     suited = queries.is_cpu and queries.dtype == torch.bfloat16 and queries.shape[2] * keys.shape[2] >= LEAST_PAIRS
     if not suited or any(part.requires_grad for part in parts) or not (openvino := _openvino()):
         return F.scaled_dot_product_attention(*parts)
-    request = _compiled(tuple(queries.shape), tuple(keys.shape), torch.get_num_threads())
+    request = _compiled(tuple(part.shape for part in parts), torch.get_num_threads())
     read = queries.new_empty(queries.shape)
     # NumPy has no bfloat16, so the memory is shared under another type of that size.
     *inputs, output = (
@@ -52,9 +52,9 @@ def _openvino() -> Any:
 
 
 @lru_cache(32)
-def _compiled(queries: tuple[int, ...], keys: tuple[int, ...], threads: int) -> Any:
+def _compiled(shapes: tuple[torch.Size, ...], threads: int) -> Any:
     openvino = _openvino()
-    inputs = [openvino.opset13.parameter(list(shape), openvino.Type.bf16) for shape in (queries, keys, keys)]
+    inputs = [openvino.opset13.parameter(list(shape), openvino.Type.bf16) for shape in shapes]
     model = openvino.Model([openvino.opset13.scaled_dot_product_attention(*inputs)], inputs)
     options = {"INFERENCE_PRECISION_HINT": "bf16", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
     return (

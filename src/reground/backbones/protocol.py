@@ -14,7 +14,7 @@ from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import ModelSource
 
-Hook = Literal["loss", "edit", "split"]  # the ways in which a method can join the loop
+Hook = Literal["loss", "edit", "mask", "regional", "split"]  # the ways in which a method can join the loop
 REFERENCE_STEPS = 50
 
 
@@ -64,6 +64,15 @@ class PromptEncoder(Protocol):
     def prompts(self, texts: Sequence[str]) -> Tensor: ...
 
 
+class RegionalPrompts(NamedTuple):
+    """Texts that only their own cells attend to, blended with ordinary attention."""
+
+    texts: Sequence[str]
+    cells: Tensor  # (texts, rows, columns), boolean
+    share: float  # of the blend
+    until: float  # it lasts while sigma is above this
+
+
 class Hooks:
     """What methods change in one image's conditional branch. This base class changes nothing."""
 
@@ -75,6 +84,16 @@ class Hooks:
 
     def edit(self, logits: Tensor, kind: Kind, step: Step, latent: Grid) -> Tensor:
         return logits
+
+    def mask(self, kind: Kind, grid: Grid) -> Tensor | None:
+        """What to add to the cells' logits at every step: (cells, keys) on the CPU, with -inf for a hidden key.
+
+        The keys of "cross" are the positions of `Backbone.spans`, and those of "grounding" the scene's regions.
+        """
+        return None
+
+    def regional(self, grid: Grid) -> RegionalPrompts | None:
+        return None
 
 
 class Known(NamedTuple):
@@ -118,6 +137,7 @@ class Traits(NamedTuple):
     hooks: frozenset[Hook]
     settings: frozenset[str]  # the fields of `Settings` that have an effect on it
     layers: Sequence[Layer] = ()  # whose attention maps can be observed
+    follows_masks: bool = False  # whether its grounding follows a mask's outline, and not only its box
 
 
 class Backbone(Protocol):

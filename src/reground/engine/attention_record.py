@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from reground.backbones.maps import Layer, average, coarsest_layers
+from reground.engine.framing import WHOLE
 from reground.engine.job import Job
 from reground.engine.loop import Moment
+from reground.spec.boxes import in_pixels
 
 RECORDED_STEPS = (0, 5, 10, 20, 30, 40)  # of 50
 
@@ -30,8 +33,15 @@ class AttentionRecord:
     def by_phrase(self, row: int, job: Job) -> dict[str, NDArray[np.float32]]:
         """The (rows, columns) map of each phrase that is in the prompt of image `row`."""
         attention = torch.stack([step[row] for step in self._steps]).mean(0)
+        rows, columns = attention.shape[:2]
+        extent = in_pixels(job.frame.box(WHOLE), (columns, rows))
+
+        def over_picture(cells: Tensor) -> NDArray[np.float32]:
+            size = round(extent[2] - extent[0]), round(extent[3] - extent[1])
+            return np.array(Image.fromarray(cells.numpy()).transform(size, Image.Transform.EXTENT, extent))
+
         return {
-            job.scene.regions[area.slot].phrase: attention[..., list(group.tokens)].mean(-1).numpy()
+            job.model_scene.regions[area.slot].phrase: over_picture(attention[..., list(group.tokens)].mean(-1))
             for group in job.layout.groups
             for area in group.areas
             if group.tokens

@@ -12,7 +12,6 @@ from torch import Tensor
 from reground.backbones.pixels import as_pixels
 from reground.backbones.protocol import Backbone, Known, Step
 from reground.engine.job import Job
-from reground.spec import rasters
 from reground.spec.painting import painted_pixels, source_pixels
 from reground.spec.scene import Scene
 
@@ -23,12 +22,12 @@ def with_source(model: Backbone, job: Job) -> Job:
     """The job with all that lies outside its regions known, if it has a source image."""
     if not job.scene.source_image:
         return job
-    grid = (job.size[1] // model.traits.factor, job.size[0] // model.traits.factor)
-    painted = painted_pixels(job.scene, rasters.decode(job.scene.source_image).size)
+    grid = job.frame.grid(model.traits.factor)
+    painted = job.frame.image(painted_pixels(job.scene, job.size))
     cells = (F.adaptive_max_pool2d(torch.from_numpy(np.array(painted))[None].float(), grid)[0] == 0).to(model.device)
     if job.known:
         return replace(job, known=Known(job.known.latent, job.known.cells | cells))
-    latent = model.encode(as_pixels([_surroundings(job.scene, job.size)]), job.settings.tiled_vae)
+    latent = model.encode(as_pixels([job.frame.image(_surroundings(job.scene, job.size))]), job.settings.tiled_vae)
     return replace(job, known=Known(latent[0], cells))
 
 

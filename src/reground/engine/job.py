@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from reground.backbones.maps import Grid, Kind
-from reground.backbones.protocol import Conditioning, Hooks, Known, PromptEncoder, Step
-from reground.methods import Editor, Layout, Method
+from reground.backbones.protocol import Conditioning, Hooks, Known, PromptEncoder, RegionalPrompts, Step
+from reground.engine.framing import Frame
+from reground.methods import Editor, Layout, Masker, Method
+from reground.methods.base import Prompter
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 
@@ -15,27 +17,37 @@ from reground.spec.settings import Settings
 @dataclass(frozen=True)
 class Job:
     scene: Scene  # as it was asked for
-    model_scene: Scene  # as the model gets it
+    model_scene: Scene  # as the model gets it: the regions to draw, on its canvas
     settings: Settings  # every field is given
     seed: int
-    size: tuple[int, int]  # width, height
+    frame: Frame
     methods: tuple[Method, ...]
     layout: Layout
     warnings: tuple[str, ...] = ()
     known: Known | None = None
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.frame.size
+
     def batches_with(self, other: "Job") -> bool:
-        return dict(self.settings, seed=None) == dict(other.settings, seed=None)
+        return self.frame.canvas == other.frame.canvas and dict(self.settings, seed=None) == dict(
+            other.settings, seed=None
+        )
 
     @property
     def conditioning(self) -> Conditioning:
-        hooks = _MethodHooks(self.methods if self.layout.groups else (), self.layout)
-        return Conditioning(self.model_scene, self.size, self.known, hooks)
+        return Conditioning(
+            self.model_scene, self.frame.canvas, self.known, _MethodHooks(self.methods, self.model_scene, self.layout)
+        )
 
 
 class _MethodHooks(Hooks):
-    def __init__(self, methods: Sequence[Method], layout: Layout) -> None:
-        self._editors, self._layout = [method for method in methods if isinstance(method, Editor)], layout
+    def __init__(self, methods: Sequence[Method], scene: Scene, layout: Layout) -> None:
+        self._scene, self._layout = scene, layout
+        self._editors = [method for method in methods if isinstance(method, Editor) and layout.groups]
+        self._maskers = [method for method in methods if isinstance(method, Masker)]
+        self._prompters = [method for method in methods if isinstance(method, Prompter) and layout.groups]
 
     def rewrite(self, embedding: Tensor, text: PromptEncoder) -> Tensor:
         for editor in self._editors:
@@ -50,3 +62,10 @@ class _MethodHooks(Hooks):
             if kind in editor.edits(step):
                 logits = editor.edit(logits, kind, step, self._layout, latent)
         return logits
+
+    def mask(self, kind: Kind, grid: Grid) -> Tensor | None:
+        masks = [mask for masker in self._maskers if (mask := masker.mask(kind, self._layout, grid)) is not None]
+        return sum(masks[1:], masks[0]) if masks else None
+
+    def regional(self, grid: Grid) -> RegionalPrompts | None:
+        return self._prompters[0].prompts(self._scene, self._layout, grid) if self._prompters else None

@@ -1,5 +1,6 @@
 """The one sampling loop."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -42,8 +43,8 @@ def sample(model: Backbone, jobs: Sequence[Job], watchers: Sequence[Watcher] = (
     """The clean float32 latents of jobs whose settings differ only in the seed."""
     jobs = [with_source(model, job) for job in jobs]
     first = jobs[0]
-    grid = (first.size[1] // model.traits.factor, first.size[0] // model.traits.factor)
-    generators = [torch.Generator("cpu").manual_seed(job.seed) for job in jobs]
+    grid = first.frame.grid(model.traits.factor)
+    generators = [torch.Generator("cpu").manual_seed(_folded(job.seed)) for job in jobs]
     noise = torch.stack(
         [torch.randn(model.traits.channels, *grid, generator=g, dtype=torch.float32) for g in generators]
     )
@@ -78,3 +79,9 @@ def sample(model: Backbone, jobs: Sequence[Job], watchers: Sequence[Watcher] = (
                 "dtype",
             )
     return restore_known(jobs, latents, noise, _CLEAN)
+
+
+def _folded(seed: int) -> int:
+    """PyTorch's CPU generator reads only the low 32 bits, so the others are mixed into them."""
+    high, low = divmod(seed, 2**32)
+    return low ^ zlib.crc32(high.to_bytes(8)) if high else low

@@ -67,7 +67,8 @@ class Renderer:
         if progress:
             watchers.append(lambda moment: progress(len(moment.latents)))
         latents = sample(model, jobs, watchers)
-        drawn = zip(jobs, model.decode(latents, jobs[0].settings.tiled_vae), strict=True)
+        canvases = zip(jobs, model.decode(latents, jobs[0].settings.tiled_vae), strict=True)
+        drawn = [(job, canvas.crop((0, 0, *job.size))) for job, canvas in canvases]
         images = [paint(job.scene, image) if job.scene.source_image else image for job, image in drawn]
         flags = model.safety_check(images) if model.safety_check else [False] * len(jobs)
         attempts = []

@@ -9,7 +9,7 @@ from torch import Tensor
 from reground.backbones.protocol import Known
 from reground.engine.job import Job
 from reground.methods.layout import block_of_cells
-from reground.spec.boxes import Box
+from reground.spec.boxes import Box, clipped
 from reground.verification.report import Verification
 
 
@@ -19,18 +19,18 @@ def retry(job: Job, number: int, latent: Tensor, report: Verification) -> Job:
     kept = torch.zeros(grid, dtype=torch.bool)
     for region in report.regions:
         if region.found and region.box:
-            kept |= _touched(region.box, grid)
-    for region, area in zip(report.regions, job.layout.areas, strict=True):
+            kept |= _touched(job.frame.box(region.box), grid)
+    for region, box in zip(report.regions, job.scene.boxes, strict=True):
         if region.found is False:
-            kept &= ~_touched(area.box, grid)
+            kept &= ~_touched(job.frame.box(box), grid)
     return replace(job, seed=attempt_seed(job.seed, number), known=Known(latent, kept.to(latent.device)))
 
 
 def attempt_seed(seed: int, number: int) -> int:
     """Hashed, because the next seeds belong to the next scenes."""
-    return int.from_bytes(hashlib.sha256(f"{seed} {number}".encode()).digest()[:7])
+    return int.from_bytes(hashlib.sha256(f"{seed} {number}".encode()).digest()[3:7])
 
 
 def _touched(box: Box, grid: tuple[int, int]) -> Tensor:
-    corners = torch.tensor(box) * torch.tensor(grid[::-1] * 2)
+    corners = torch.tensor(clipped(box)) * torch.tensor(grid[::-1] * 2)
     return block_of_cells(torch.cat([corners[:2].floor(), corners[2:].ceil()]).int().tolist(), grid)

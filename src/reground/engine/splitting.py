@@ -22,7 +22,7 @@ class SplitDenoiser:
         noise: Tensor,
         generators: Sequence[torch.Generator],
     ) -> None:
-        width, height = jobs[0].size
+        width, height = jobs[0].frame.canvas
 
         def encode(colour: Tensor) -> Tensor:
             return model.encode((2 * colour - 1).reshape(1, 3, 1, 1).expand(1, 3, height, width))[0]
@@ -31,10 +31,12 @@ class SplitDenoiser:
             splitter.begin(job.layout, first, generator, encode) if job.layout.groups else None
             for job, first, generator in zip(jobs, noise, generators, strict=True)
         ]
-        scenes = [splitter.parts(job.scene) if job.layout.groups else [job.scene] for job in jobs]
+        scenes = [splitter.parts(job.model_scene) if job.layout.groups else [job.model_scene] for job in jobs]
         self._counts = list(map(len, scenes))
         parts = [
-            Conditioning(part, job.size, job.known) for job, split in zip(jobs, scenes, strict=True) for part in split
+            Conditioning(part, job.frame.canvas, job.known)
+            for job, split in zip(jobs, scenes, strict=True)
+            for part in split
         ]
         self._at_once = batch_size(model, replace(jobs[0], methods=()))
         self._denoisers = [

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from reground.backbones.maps import Grid, Kind, Layer, Maps, coarsest_layers
-from reground.backbones.protocol import REFERENCE_STEPS, Hook, PromptEncoder, Step
+from reground.backbones.protocol import REFERENCE_STEPS, Hook, PromptEncoder, RegionalPrompts, Step
 from reground.methods.layout import Layout
 from reground.spec.scene import Scene
 from reground.spec.values import Value
@@ -80,6 +80,26 @@ class Editor(Method):
     def edit(self, logits: Tensor, kind: Kind, step: Step, layout: Layout, latent: Grid) -> Tensor:
         """One image's scaled logits, (heads, rows, columns, keys)."""
         return logits
+
+
+class Masker(Method):
+    """Hides keys from cells, or favours them. The mask is made once and goes to the fused attention kernel."""
+
+    hook = "mask"
+
+    def mask(self, kind: Kind, layout: Layout, grid: Grid) -> Tensor | None:
+        """Added to the logits: (cells, prompt tokens) for "cross", and (cells, regions) for "grounding"."""
+        raise NotImplementedError
+
+
+class Prompter(Method):
+    """Gives parts of the image prompts of their own, within one pass."""
+
+    hook = "regional"
+    finds_phrases = False
+
+    def prompts(self, scene: Scene, layout: Layout, grid: Grid) -> RegionalPrompts:
+        raise NotImplementedError
 
 
 class Split(Protocol):

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +14,10 @@ from torch import Tensor
 from reground.backbones.maps import Grid
 from reground.spec import rasters
 from reground.spec.boxes import Box
-from reground.spec.mentions import Span, locate
-from reground.spec.scene import Scene
 
 CPU = torch.device("cpu")
+FINE_GRID = (256, 256)
+LEAST_COVER = 1 / 3  # of a cell, for a region to show in it
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Area:
     slot: int = 0
     mask: str | None = field(default=None, repr=False)
     device: torch.device = CPU
+    weight: float = 1.0
     _cells: dict[Grid, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def cells(self, grid: Sequence[int]) -> Tensor:
@@ -35,6 +38,11 @@ class Area:
             cells = _mask_cells(self.mask, grid) if self.mask else block_of_cells(self.edges(grid), grid)
             self._cells[grid] = cells.to(self.device)
         return self._cells[grid]
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        """The region on a fine grid, on the CPU."""
+        return _mask_cells(self.mask, FINE_GRID) if self.mask else block_of_cells(self.edges(FINE_GRID), FINE_GRID)
 
     def edges(self, grid: Grid) -> list[int]:
         """The box in whole cells, rounded down."""
@@ -53,9 +61,37 @@ class Group:
         return torch.stack([area.cells(grid) for area in self.areas]).any(0)
 
 
+class Binding(NamedTuple):
+    """Tokens, with their modifiers, whose every object has a region. `areas` is empty if all those are erased."""
+
+    tokens: list[int]
+    areas: list[Area]
+
+
 @dataclass(frozen=True)
 class Layout:
     groups: tuple[Group, ...]
+    bindings: tuple[Binding, ...] = ()
+    stack: tuple[Area, ...] = ()  # the drawn and the kept regions, farthest first
+    length: int = 0  # of the prompt, in tokens
+
+    def front(self, area: Area, grid: Grid) -> Tensor:
+        """The cells in which a region shows, on the CPU. One too small for any gets the cell that it covers most."""
+        cover = _cover(self._visible[area], grid)
+        return (cover >= cover.max().clamp(max=LEAST_COVER)) & (cover > 0)
+
+    def hidden(self, area: Area, grid: Grid) -> Tensor:
+        """The cells in which nearer regions cover most of it, on the CPU."""
+        visible = self._visible[area]
+        return _cover(area.pixels & ~visible, grid) > _cover(visible, grid).clamp(min=LEAST_COVER)
+
+    @cached_property
+    def _visible(self) -> dict[Area, Tensor]:
+        """Each region's `pixels`, without those that a nearer one covers."""
+        visible, covered = {}, torch.zeros(FINE_GRID, dtype=torch.bool)
+        for area in reversed(self.stack):
+            visible[area], covered = area.pixels & ~covered, covered | area.pixels
+        return visible
 
     @property
     def areas(self) -> list[Area]:
@@ -64,21 +100,6 @@ class Layout:
 
     def cells(self, grid: Sequence[int]) -> Tensor:
         return torch.stack([area.cells(grid) for area in self.areas]).any(0)
-
-
-def lay_out(scene: Scene, token_spans: Sequence[Span], device: torch.device) -> Layout:
-    """Group the regions by their words. Phrases that the prompt lacks make one group with no tokens."""
-    mentions = locate(scene.prompt, [region.phrase for region in scene.regions])
-    areas: dict[tuple[Span, ...], list[Area]] = {}
-    for slot, (region, box) in enumerate(zip(scene.regions, scene.boxes, strict=True)):
-        spans = tuple(mention.span for mention in mentions[region.phrase])
-        areas.setdefault(spans, []).append(Area(box, slot, region.mask, device))
-
-    def group(spans: tuple[Span, ...]) -> Group:
-        tokens = [at for at, (start, end) in enumerate(token_spans) if any(start < b and a < end for a, b in spans)]
-        return Group(tuple(tokens), tuple(areas[spans]), scene.prompt[slice(*spans[0])] if spans else "")
-
-    return Layout(tuple(map(group, areas)))
 
 
 def block_of_cells(edges: Sequence[int], grid: Grid) -> Tensor:
@@ -90,6 +111,9 @@ def block_of_cells(edges: Sequence[int], grid: Grid) -> Tensor:
 
 
 def _mask_cells(mask: str, grid: Grid) -> Tensor:
-    pixels = torch.from_numpy(np.array(rasters.decode(mask), dtype=np.float32))
-    cover = F.adaptive_avg_pool2d(pixels[None], grid)[0]
+    cover = _cover(torch.from_numpy(np.array(rasters.decode(mask))), grid)
     return cover >= cover.max().clamp(max=0.5)
+
+
+def _cover(pixels: Tensor, grid: Grid) -> Tensor:
+    return F.adaptive_avg_pool2d(pixels[None].float(), grid)[0]

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 from reground.errors import InputError
 from reground.methods.a_star import AStar
 from reground.methods.attend_and_excite import AttendAndExcite
-from reground.methods.base import Editor, FunctionLoss, Loss, Method, Splitter
+from reground.methods.base import Editor, FunctionLoss, Loss, Masker, Method, Splitter
+from reground.methods.bind import Bind
 from reground.methods.boxdiff import BoxDiff
 from reground.methods.code_digest import code_digest
 from reground.methods.dense_diffusion import DenseDiffusion
@@ -24,6 +25,7 @@ from reground.spec.values import Value, quoted
 
 ENTRY_POINTS = "reground.methods"
 BUILT_IN: dict[str, type[Method]] = {
+    "bind": Bind,
     "refocus": Refocus,
     "boxdiff": BoxDiff,
     "attend-and-excite": AttendAndExcite,
@@ -76,7 +78,7 @@ def build_methods(entries: Sequence[Any], defaults: Mapping[str, Mapping[str, An
     methods = tuple(_build(entry, defaults) for entry in entries)
     splitters = [method for method in methods if isinstance(method, Splitter)]
     for method in methods:
-        if splitters and method is not splitters[0] and isinstance(method, Splitter | Editor):
+        if splitters and method is not splitters[0] and isinstance(method, Splitter | Editor | Masker):
             raise InputError(
                 f"{name_of(splitters[0])} cannot be combined with {name_of(method)}: it denoises each region "
                 "with a prompt of its own, out of the other method's reach. Drop one of them.",

@@ -25,7 +25,8 @@ Classes = Annotated[
 
 GROUNDING_SETTINGS: tuple[str, ...] = ("wiring", "gamma", "gamma_decay")
 WIRING_TITLES = {"parallel": "ReGround (parallel)", "sequential": "GLIGEN (sequential)"}
-METHOD_NAMES = (
+METHOD_NAMES = (  # the built-in ones, for help that needs no PyTorch
+    "bind",
     "refocus",
     "boxdiff",
     "attend-and-excite",
@@ -39,8 +40,8 @@ CUSTOM_METHOD = "python"  # how a stored image names a method that was a Python 
 # The papers' sampler, steps and guidance scale are their checkpoint's defaults, so presets leave those to the model.
 PRESETS: dict[PresetName, dict[str, Any]] = {
     "fast": {"sampler": "dpmpp_2m", "steps": 20, "cfg_share": 0.5, "reuse": 2},
-    "reground": {"wiring": "parallel", "gamma": 1.0},
-    "gligen": {"wiring": "sequential", "gamma": 0.3},
+    "reground": {"wiring": "parallel", "gamma": 1.0, "methods": ()},
+    "gligen": {"wiring": "sequential", "gamma": 0.3, "methods": ()},
     "refocus": {"wiring": "sequential", "gamma": 0.3, "methods": ("refocus",)},
     "boxdiff": {"wiring": "sequential", "gamma": 0.3, "methods": ("boxdiff:refine=false",)},
 }
@@ -61,7 +62,10 @@ class Settings(Value):
         default=None, description="the spacing of the noise levels; the checkpoint's own unless given"
     )
     steps: int = Field(default=50, ge=1, le=500, description="denoising steps")
-    cfg: float = Field(default=7.5, ge=0, le=100, description="classifier-free guidance scale")
+    cfg: float = Field(default=7.5, ge=0, le=100, description="classifier-free guidance scale; 0 or 1 for none")
+    embedded_guidance: float = Field(
+        default=3.5, ge=0, le=100, description="the scale that a guidance-distilled transformer takes as an input"
+    )
     cfg_share: Share = Field(default=1.0, description="share of the steps, from the start, with that guidance")
     reuse: int = Field(
         default=1, ge=1, le=10, description="run the whole U-Net every this many steps, and its last layer between"
@@ -69,6 +73,9 @@ class Settings(Value):
     control_scale: float = Field(default=1.0, ge=0, le=10, description="strength of the ControlNet")
     clip_skip: int | None = Field(
         default=None, ge=1, le=12, description="read prompts from this text layer, counted from the last, which is 1"
+    )
+    pad_phrases: bool = Field(
+        default=False, description="on a transformer, pad each phrase to a prompt's length, as EliGen does; slower"
     )
     tiled_vae: bool = Field(default=False, description="encode and decode in tiles, to save memory on large images")
     width: Side | None = Field(default=None, description="in pixels; the model's own size unless given")
@@ -103,6 +110,16 @@ class Settings(Value):
     def given_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(self.given))
 
+    @property
+    def guided(self) -> bool:
+        """Whether classifier-free guidance is used. The pages of few-step models write 0 for none."""
+        return self.cfg not in (0, 1) and self.cfg_share > 0
+
+    @property
+    def verifies(self) -> bool:
+        """`attempts` implies it, and so does `classes` unless it is turned off."""
+        return self.given.get("verify", bool(self.classes)) or self.attempts > 1
+
     def gates(self) -> list[float]:
         """The strength of the grounding layers at each step (GLIGEN's scheduled sampling)."""
         full = max(int(self.gamma * self.steps), int(self.gamma > 0))
@@ -130,7 +147,7 @@ class Settings(Value):
 
     @field_serializer("methods", when_used="json")
     def _write_methods(self, methods: Sequence[Any]) -> list[str]:
-        return [method if isinstance(method, str) else f"{CUSTOM_METHOD}:{python_name(method)}" for method in methods]
+        return [method if isinstance(method, str) else _python_method(method) for method in methods]
 
     @model_validator(mode="after")
     def _check_decay(self) -> Self:
@@ -149,13 +166,15 @@ def python_name(method: object) -> str:
     return getattr(method, "__name__", type(method).__name__)
 
 
+def _python_method(method: object) -> str:
+    return f"{CUSTOM_METHOD}:{format_method(python_name(method), method.given if isinstance(method, Value) else {})}"
+
+
 def parse_method(text: str) -> tuple[str, dict[str, str]]:
     """Split "refocus:step_size=3,sar=0" into a name and parameters. A value with a comma is quoted."""
     name, _, rest = (part.strip() for part in text.partition(":"))
     if name == CUSTOM_METHOD:
         return name, {}
-    if name not in METHOD_NAMES and text != "none":
-        raise InputError(f"Unknown method {quoted(name)}. The methods are: {', '.join(METHOD_NAMES)}.")
     lexer = shlex.shlex(rest, posix=True)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = ",", True, ""
     try:

@@ -46,10 +46,10 @@ class Probe:
     def watches(self, tap: Tap) -> bool:
         return tap in self.taps or tap.kind in self.edited
 
-    def softmax(self, tap: Tap, logits: Tensor) -> Tensor:
+    def softmax(self, tap: Tap, logits: Tensor, mask: Tensor | None) -> Tensor:
         if self.edit and tap.kind in self.edited:
             logits = self.edit(tap, logits)
-        probabilities = logits.softmax(-1)
+        probabilities = (logits if mask is None else logits + mask).softmax(-1)
         if tap in self.taps:
             self.maps[tap] = probabilities
             if self.stop_early and len(self.maps) == len(self.taps):
@@ -61,15 +61,25 @@ def keys_values(layer: Attention, tokens: Tensor) -> KeysValues:
     return KeysValues(_split_heads(layer, layer.to_k(tokens)), _split_heads(layer, layer.to_v(tokens)))
 
 
-def attend(layer: Attention, x: Tensor, source: KeysValues, tap: Tap, grid: Grid, probe: Probe | None) -> Tensor:
+def attend(
+    layer: Attention,
+    x: Tensor,
+    source: KeysValues,
+    tap: Tap,
+    grid: Grid,
+    probe: Probe | None,
+    mask: Tensor | None = None,
+) -> Tensor:
     """What the image tokens `x`, of shape (batch, cells, channels), read from `source`."""
     queries = _split_heads(layer, layer.to_q(x))
     if probe and probe.watches(tap):
         logits = (queries.float() * layer.scale) @ source.keys.float().mT
-        probabilities = probe.softmax(tap, logits.unflatten(2, grid)).flatten(2, 3)
+        probabilities = probe.softmax(
+            tap, logits.unflatten(2, grid), None if mask is None else mask.unflatten(2, grid)
+        ).flatten(2, 3)
         read = probabilities.to(x.dtype) @ source.values
     else:
-        read = fused_attention(queries, source.keys, source.values)
+        read = fused_attention(queries, source.keys, source.values, mask)
     return layer.to_out[0](read.transpose(1, 2).flatten(2))
 
 

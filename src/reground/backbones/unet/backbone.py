@@ -56,7 +56,8 @@ class UNetBackbone:
     def traits(self) -> Traits:
         net, factor = self.unet.module, self.vae.factor
         grounded = hasattr(net, "position_net")
-        unused = (() if grounded else GROUNDING_SETTINGS) + (() if self.controlnet else ("control_scale",))
+        unused = ["embedded_guidance", "pad_phrases", *(() if grounded else GROUNDING_SETTINGS)]
+        unused += [] if self.controlnet else ["control_scale"]
         return Traits(
             native_side=net.config.sample_size * factor,
             factor=factor,
@@ -64,7 +65,7 @@ class UNetBackbone:
             channels=net.config.out_channels,
             width=net.conv_in.out_channels,
             grounded=grounded,
-            hooks=frozenset(["loss", "edit", "split"]),
+            hooks=frozenset(["loss", "edit", "mask", "split"]),
             settings=frozenset(Settings.model_fields).difference(unused),
             layers=self.unet.layers,
         )

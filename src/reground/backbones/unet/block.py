@@ -9,7 +9,7 @@ from diffusers.models.attention import BasicTransformerBlock, FeedForward, Gated
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from reground.backbones.maps import Grid
+from reground.backbones.maps import Grid, Kind
 from reground.backbones.unet.attention import KeysValues, Probe, Tap, attend, keys_values
 from reground.spec.settings import Wiring
 
@@ -24,6 +24,7 @@ class Context:
     wiring: Wiring = "parallel"
     gate: float = 1.0
     added_to_time: Tensor | None = field(default=None, repr=False)  # SDXL's summary of the prompt and the size
+    masks: Mapping[tuple[Kind, Grid], Tensor] = field(default_factory=dict, repr=False)  # (rows, 1, cells, keys)
 
     @property
     def rows(self) -> int:
@@ -34,7 +35,8 @@ class Context:
         index = slice(rows.start, rows.stop) if isinstance(rows, range) else list(rows)
         cached = {tap: KeysValues(k[index], v[index]) for tap, (k, v) in self.cached.items()}
         added = None if self.added_to_time is None else self.added_to_time[index]
-        return replace(self, cached=cached, added_to_time=added)
+        masks = {place: mask[index] for place, mask in self.masks.items()}
+        return replace(self, cached=cached, added_to_time=added, masks=masks)
 
 
 def context_keys_values(
@@ -62,7 +64,8 @@ def run_block(
         grounded = _fuse(block.fuser, x, grounding, grid, context, probe)
     # ReGround: the prompt is matched against features that the boxes have not yet changed.
     query = x if context.wiring == "parallel" else grounded
-    x = grounded + attend(block.attn2, block.norm2(query), context.cached[cross], cross, grid, probe)
+    mask = context.masks.get(("cross", grid))
+    x = grounded + attend(block.attn2, block.norm2(query), context.cached[cross], cross, grid, probe, mask)
     return x + _feed_forward(block.ff, block.norm3(x))
 
 
@@ -73,7 +76,8 @@ def _fuse(
     normed = fuser.norm1(x)
     cells, boxes = keys_values(fuser.attn, normed), context.cached[tap]
     joined = KeysValues(torch.cat([cells.keys, boxes.keys], 2), torch.cat([cells.values, boxes.values], 2))
-    x = x + context.gate * fuser.alpha_attn.tanh() * attend(fuser.attn, normed, joined, tap, grid, probe)
+    read = attend(fuser.attn, normed, joined, tap, grid, probe, context.masks.get(("grounding", grid)))
+    x = x + context.gate * fuser.alpha_attn.tanh() * read
     return x + context.gate * fuser.alpha_dense.tanh() * _feed_forward(fuser.ff, fuser.norm2(x))
 
 

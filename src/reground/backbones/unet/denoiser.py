@@ -12,6 +12,7 @@ from torch import Tensor
 from reground.backbones.maps import Kind, Layer, Maps
 from reground.backbones.protocol import Conditioning, Step
 from reground.backbones.unet.attention import AllMapsTaken, Probe, Tap
+from reground.backbones.unet.masks import attention_masks
 from reground.backbones.unet.network import DeepFeatures
 from reground.spec import rasters
 from reground.spec.scene import Scene
@@ -28,9 +29,10 @@ class UNetDenoiser:
     def __init__(self, model: "UNetBackbone", batch: Sequence[Conditioning], settings: Settings) -> None:
         self._model, self._batch, self._settings = model, batch, settings
         self._deep: dict[range, DeepFeatures] = defaultdict(DeepFeatures)
+        self._last_run: dict[range, int] = {}
 
         scenes, size = [image.scene for image in batch], batch[0].size
-        negatives = [scene.negative_prompt for scene in scenes] if settings.cfg != 1 else []
+        negatives = [scene.negative_prompt for scene in scenes] if settings.guided else []
         encoder = replace(model.text, clip_skip=settings.clip_skip or model.text.clip_skip)
         text = encoder.encode([scene.prompt for scene in scenes], negatives)
         for row, image in enumerate(batch):
@@ -39,7 +41,10 @@ class UNetDenoiser:
         if model.traits.grounded and any(settings.gates()):
             # The unconditional branch runs the grounding layers too, on empty slots.
             boxes = model.grounding_tokens(scenes + [Scene(prompt="")] * len(negatives))
-        self._context = model.unet.context(text, boxes, settings.wiring, size)
+        latent = (size[1] // model.traits.factor, size[0] // model.traits.factor)
+        grids = {layer.grid(latent) for layer in model.unet.layers}
+        masks = attention_masks([image.hooks for image in batch], grids, text.states.to(model.dtype), boxes)
+        self._context = replace(model.unet.context(text, boxes, settings.wiring, size), masks=masks)
         if model.inpaints:  # it reads the known cells, and their mask, after the latent's channels
             known = filter(None, (image.known for image in batch))
             self._known = torch.stack([torch.cat([latent * cells, cells[None].to(latent)]) for latent, cells in known])
@@ -56,10 +61,12 @@ class UNetDenoiser:
             deep = None
             if settings.reuse > 1:
                 deep = self._deep[rows]
-                deep.reuse = step.index % settings.reuse > 0
+                # Rows that did not run at the step before, as when an editor stops, have stale features.
+                deep.reuse = step.index % settings.reuse > 0 and self._last_run.get(rows, -2) >= step.index - 1
+                self._last_run[rows] = step.index
             return self._run(latents, step, rows, probe, deep)
 
-        if settings.cfg == 1 or step.index >= settings.cfg_share * step.count:
+        if not settings.guided or step.index >= settings.cfg_share * step.count:
             return run(range(count), probe)
         if probe.edited:
             conditional, unconditional = run(range(count), probe), run(range(count, 2 * count), None)
