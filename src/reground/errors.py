@@ -8,7 +8,8 @@ class ReGroundError(Exception):
     """`field` is the input to change, such as "regions.1.box" or "steps". Each interface names it in its own way."""
 
     def __init__(self, message: str, field: str | None = None) -> None:
-        super().__init__(message)
+        # Half an emoji, quoted from the input, could be neither printed nor sent.
+        super().__init__(message.encode(errors="backslashreplace").decode())
         self.field = field
 
 

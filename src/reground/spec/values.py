@@ -55,6 +55,8 @@ class Value(BaseModel):
     @classmethod
     def _explain(cls, error: Mapping[str, Any], fields: Mapping[str, Any]) -> str:
         place = error["loc"]
+        if error["type"] == "string_unicode":
+            return f"{quoted(error['input'])} has half of an emoji. Type it again, or take it out."
         if error["type"] == "value_error":
             return str(error["ctx"]["error"])
         if error["type"] == "extra_forbidden":

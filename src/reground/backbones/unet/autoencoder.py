@@ -1,3 +1,0 @@
-from reground.backbones.autoencoder import Autoencoder
-
-__all__ = ["Autoencoder"]
