@@ -9,7 +9,7 @@ from reground.errors import InputError
 from reground.formats.png import read_record
 from reground.formats.scenes import scenes_by_place
 from reground.formats.segments import read_segments
-from reground.spec.rasters import embed_photo
+from reground.spec.rasters import link_photo
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import DEFAULT_MODEL, DTypeName, ModelSource
@@ -169,7 +169,7 @@ def _scenes(options: Namespace) -> dict[str, Scene]:
     given = {name: getattr(options, name) for name in ("prompt", "negative_prompt", "control_image", "source_image")}
     fields = {name: value for name, value in given.items() if value is not None}
     if options.source_image:
-        fields["source_image"] = embed_photo(options.source_image)  # once, however many scenes there are
+        fields["source_image"] = link_photo(options.source_image)  # once, however many scenes there are
     if options.scene:
         for flag in ("box", "mask", "segments", "canvas", "reference"):
             if getattr(options, flag):

@@ -1,11 +1,13 @@
 """How many images are denoised at once."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 import torch
 
 from reground.backbones.protocol import Backbone
 from reground.engine.job import Job
+from reground.spec import rasters
 
 MOST_IMAGES = 32
 # In values of the network's first feature map. SD 1.x at 512 x 512 has 1.3 million.
@@ -22,7 +24,13 @@ def batch_size(model: Backbone, job: Job) -> int:
         # Of the card's whole memory, so that one command makes the same batches every time.
         spare = torch.cuda.get_device_properties(model.device).total_memory - 4 * 2**30
         budget = min(MOST_GPU_VALUES, spare * VALUES_PER_FREE_BYTE / (METHOD_COST if job.methods else 1))
-    return max(1, min(MOST_IMAGES, int(budget // values)))
+    # Each source image is decoded once, as long as the whole batch's fit in the cache.
+    photos = (
+        rasters.CACHED_PIXELS // math.prod(rasters.size_of(source))
+        if (source := job.scene.source_image)
+        else MOST_IMAGES
+    )
+    return max(1, min(MOST_IMAGES, photos, int(budget // values)))
 
 
 def batches(model: Backbone, jobs: Iterable[Job], most: int | None) -> Iterator[list[Job]]:

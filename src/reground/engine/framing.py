@@ -72,7 +72,7 @@ def choose_size(model: Traits, scene: Scene, settings: Settings) -> Size:
     """A side that is not given follows the picture's or canvas's shape, with the model's own area if neither is."""
     native, unit = model.native_side, model.factor
     width, height = settings.width, settings.height
-    if not (shape := rasters.decode(scene.source_image).size if scene.source_image else scene.canvas):
+    if not (shape := rasters.size_of(scene.source_image) if scene.source_image else scene.canvas):
         size = width or native, height or native
     elif width or height:
         size = with_aspect(width, height, shape[0] / shape[1], unit)

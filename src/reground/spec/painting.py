@@ -48,4 +48,4 @@ def without_painted_pixels(scene: Scene) -> Scene:
 
 def source_pixels(scene: Scene) -> Image.Image:
     assert scene.source_image
-    return rasters.decode(scene.source_image).copy()
+    return rasters.decode(scene.source_image)

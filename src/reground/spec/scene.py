@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, PlainValidator, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, PlainValidator, field_validator, model_validator
 
 from reground.errors import InputError
 from reground.spec import rasters
@@ -26,10 +26,11 @@ def tidy_text(text: str) -> str:
 
 
 Text = Annotated[str, Field(max_length=MOST_CHARACTERS), AfterValidator(tidy_text)]
+CanvasSide = Annotated[int, Field(gt=0, le=1_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Mask = Annotated[str, PlainValidator(rasters.embed_mask, json_schema_input_type=str)]
 SmallImage = Annotated[str, PlainValidator(rasters.embed_picture, json_schema_input_type=str)]
-Photo = Annotated[str, PlainValidator(rasters.embed_photo, json_schema_input_type=str)]
+Photo = Annotated[str, PlainValidator(rasters.link_photo, json_schema_input_type=str)]
 
 
 def region_name(index: int, phrase: object) -> str:
@@ -91,7 +92,7 @@ class Scene(Value):
     prompt: Text
     negative_prompt: Text = ""
     regions: Annotated[Sequence[Region], Field(max_length=MOST_REGIONS), AfterValidator(tuple)] = ()
-    canvas: tuple[PositiveInt, PositiveInt] | None = None
+    canvas: tuple[CanvasSide, CanvasSide] | None = None
     seed: Seed | None = None
     control_image: SmallImage | None = Field(default=None, repr=False)
     source_image: Photo | None = Field(default=None, repr=False)  # the regions are painted into it
@@ -131,7 +132,7 @@ class Scene(Value):
     @model_validator(mode="after")
     def _check_tags(self) -> Self:
         for field, text in self.texts.items():
-            if tag := re.search(r"<(?:lora|lyco):([^:>]*):?([^:>]*)[^>]*>", text, re.IGNORECASE):
+            if tag := re.search(r"<(?:lora|lyco):([^:<>]*+):?+([^:<>]*+)[^<>]*+>", text, re.IGNORECASE):
                 raise InputError(
                     f"{quoted(tag[0])} would be read as words. Take it out, and load the model with the LoRA "
                     f"{quoted(f'{tag[1]}.safetensors:{tag[2] or 1}')}.",
@@ -169,6 +170,8 @@ class Scene(Value):
     @classmethod
     def _explain(cls, error: Mapping[str, Any], fields: Mapping[str, Any]) -> str:
         match error["loc"], error["input"]:
+            case _ if error["type"] == "string_unicode":
+                pass
             case ("regions", int(index), *_), dict(region) if error["type"] == "value_error":
                 return f"{region_name(index, region.get('phrase', ''))}: {error['ctx']['error']}"
             case ("regions", int(index), *_), other:
