@@ -12,8 +12,9 @@ from reground import Pipeline, Scene, Settings
 from reground.shapes.world import Picture, random_picture, render, scene_of
 from reground.spec.boxes import iou
 from reground.spec.settings import METHOD_NAMES
+from reground.verification.checking import check_image
 from reground.verification.detection import Detection
-from reground.verification.report import best_pairs, verify
+from reground.verification.matching import best_pairs
 from reground.verification.shapes import ShapesDetector, detect
 
 TABLES = {
@@ -46,7 +47,7 @@ def counts(scene: Scene, image: Image.Image) -> list[int]:
     filled = best_pairs(
         [[d.label.startswith(colour) and iou(d.box, box) >= 0.5 for d in found] for colour, box in wanted]
     )
-    report = verify(image, scene, ShapesDetector())
+    report = check_image(image, scene, ShapesDetector())
     right = sum(bool(region.found) for region in report.regions)
     return [len(wanted), len(centred), len(filled), right, max(0, len(found) - len(wanted))]
 

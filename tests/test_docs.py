@@ -12,7 +12,7 @@ from reground import Settings
 from reground.cli import build_parser
 from reground.evaluation.benchmarks import LOADERS
 from reground.methods.registry import BUILT_IN
-from reground.verification.report import verify
+from reground.verification.checking import check_image
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 
@@ -55,7 +55,8 @@ def test_the_examples_loss_moves_the_figure_and_fits_in_25_lines(reground, shape
     exec(code, names := {})
     scene = names["scene"]
     guided, unguided = (
-        verify(result.image, scene, shapes.detector) for result in (names["result"], shapes(scene, gamma=0, seed=0))
+        check_image(result.image, scene, shapes.detector)
+        for result in (names["result"], shapes(scene, gamma=0, seed=0))
     )
     assert guided.regions[0].iou > unguided.regions[0].iou + 0.3
     assert len(code.splitlines()) < 25

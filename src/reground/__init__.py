@@ -14,9 +14,14 @@ if TYPE_CHECKING:
     from reground.pipeline import Pipeline
     from reground.planning.planner import Planner
     from reground.result import Result
+    from reground.verification.detection import Detection, Detector
+    from reground.verification.loading import load_detector
+    from reground.verification.standalone import verify
 
 __version__ = "0.1.0"
 __all__ = [
+    "Detection",
+    "Detector",
     "FlaggedError",
     "InputError",
     "ModelError",
@@ -30,18 +35,24 @@ __all__ = [
     "Scene",
     "Settings",
     "compare",
+    "load_detector",
     "read_scenes",
     "read_segments",
+    "verify",
 ]
 
 # Imported on first use, because PyTorch takes seconds.
 _MODULES = {
+    "Detection": "verification.detection",
+    "Detector": "verification.detection",
     "Pipeline": "pipeline",
     "Planner": "planning.planner",
     "Result": "result",
     "compare": "evaluation.comparison",
     "read_scenes": "formats.scenes",
     "read_segments": "formats.segments",
+    "load_detector": "verification.loading",
+    "verify": "verification.standalone",
 }
 
 

@@ -21,6 +21,7 @@ from reground.spec.scene import Scene
 from reground.spec.settings import Settings, random_seed
 from reground.spec.source import DEFAULT_MODEL, DTypeName, ModelSource, canonical_name
 from reground.spec.values import quoted
+from reground.verification.checking import check_classes
 from reground.verification.detection import Detector
 from reground.verification.loading import load_detector
 
@@ -32,6 +33,7 @@ class Pipeline:
     """A loaded model. Calls leave nothing behind in it."""
 
     model: Backbone
+    custom_detector: Detector | None = None
 
     @classmethod
     def from_pretrained(
@@ -45,7 +47,7 @@ class Pipeline:
         embedding: Name | Sequence[Name] = (),
         vae: Name | None = None,
         controlnet: Name | None = None,
-        detector: Name | None = None,
+        detector: Name | Detector | None = None,
         device: str | torch.device | None = None,
         dtype: DTypeName | torch.dtype | None = None,
         safety_checker: bool = True,
@@ -55,8 +57,9 @@ class Pipeline:
 
         Each LoRA is NAME or NAME:WEIGHT. With `offload`, the device holds only the part that is at work.
         """
+        custom = None if isinstance(detector, str | os.PathLike | None) else load_detector(detector)
         names: dict[str, Any] = {"model": model, "config": config, "grounding": grounding, "vae": vae}
-        names |= {"controlnet": controlnet, "detector": detector}
+        names |= {"controlnet": controlnet, "detector": None if custom else detector}
         names = {key: canonical_name(name) for key, name in names.items() if name is not None}
         source = ModelSource(
             **names,
@@ -65,7 +68,7 @@ class Pipeline:
             embedding=_names(embedding),
             dtype=cast(DTypeName, str(dtype).removeprefix("torch.")) if dtype else None,
         )
-        return cls(load_model(source, device, safety_checker, offload))
+        return cls(load_model(source, device, safety_checker, offload), custom)
 
     def __call__(
         self, scene: Scene, settings: Settings | None = None, *, attention: bool = False, **changes: Any
@@ -131,16 +134,14 @@ class Pipeline:
         return Result(attempt.image, job.scene, job.settings, job.seed, self.model.source, warnings, *outcome)
 
     def check_classes(self, settings: Settings) -> None:
-        for name in settings.classes if settings.verify else ():
-            if not self.detector.labels_for(name):
-                raise InputError(
-                    f"The detector cannot know the class {quoted(name)}. Choose another detector.", "detector"
-                )
+        if settings.verify:
+            check_classes(self.detector, settings.classes)
 
     @cached_property
     def detector(self) -> Detector:
         """Loaded on first use."""
-        return load_detector(self.model.source.detector or self.model.defaults.detector, self.model.device)
+        chosen = self.custom_detector or self.model.source.detector or self.model.defaults.detector
+        return load_detector(chosen, self.model.device)
 
 
 def _names(names: Name | Sequence[Name] | None) -> tuple[str, ...]:

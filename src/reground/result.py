@@ -40,8 +40,7 @@ class Result:
 
     def overlay(self) -> Image.Image:
         """The image with its regions drawn and labelled, in the colours of their verdicts if it was verified."""
-        verdicts = [region.found for region in self.verification.regions] if self.verification else None
-        return draw_regions(self.image, self.scene, verdicts=verdicts)
+        return (self.verification.overlay if self.verification else draw_regions)(self.image, self.scene)
 
     def attention_overlay(self) -> Image.Image:
         """A panel for each phrase, with its attention map over the image. Needs `attention=True` in the call."""

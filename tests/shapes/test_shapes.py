@@ -10,7 +10,7 @@ from support import FIGURES
 from reground import Region, Scene
 from reground.shapes.world import BACKGROUNDS, VOCABULARY, Figure, Picture, random_picture, render, scene_of
 from reground.spec.boxes import iou
-from reground.verification.report import verify
+from reground.verification.checking import check_image
 from reground.verification.shapes import ShapesDetector, detect, find_background
 from reground.weights.hub import BUNDLED_FOLDER
 
@@ -21,7 +21,7 @@ def pictures(count, figures, **options):
 
 
 def overlaps(scene, image):
-    return [region.iou for region in verify(image, scene, ShapesDetector()).regions]
+    return [region.iou for region in check_image(image, scene, ShapesDetector()).regions]
 
 
 def share_right(scenes, images):

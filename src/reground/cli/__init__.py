@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from reground import __version__
-from reground.cli import compare, convert, dataset, evaluate, generate, plan, sample, studio, train
+from reground.cli import compare, convert, dataset, evaluate, generate, plan, sample, studio, train, verify
 from reground.errors import InputError, ModelError, ReGroundError
 
 _FLAGS = {"overwrite": "force", "source_image": "image", "methods": "method"}  # where a flag is not its field's name
@@ -16,7 +16,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="reground", description="Make images that obey a prompt and labelled boxes.")
     parser.add_argument("--version", action="version", version=f"reground {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (generate, studio, compare, plan, convert, sample, dataset, evaluate, train):
+    for command in (generate, verify, studio, compare, plan, convert, sample, dataset, evaluate, train):
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)

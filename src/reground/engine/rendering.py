@@ -15,8 +15,9 @@ from reground.engine.inpainting import paint
 from reground.engine.job import Job
 from reground.engine.loop import Watcher, sample
 from reground.engine.retry import retry
+from reground.verification.checking import check_image
 from reground.verification.detection import Detector
-from reground.verification.report import Verification, verify
+from reground.verification.report import Verification
 
 # Called after each step of a batch with the number of its images. Retries are not counted.
 StepCallback = Callable[[int], object]
@@ -73,7 +74,7 @@ class Renderer:
         flags = model.safety_check(images) if model.safety_check else [False] * len(jobs)
         attempts = []
         for row, (job, image, flagged) in enumerate(zip(jobs, images, flags, strict=True)):
-            report = verify(image, job.scene, self.detector, job.settings.classes) if self.detector else None
+            report = check_image(image, job.scene, self.detector, job.settings) if self.detector else None
             maps = record.by_phrase(row, job) if self.attention else {}
             attempts.append(Attempt(image, latents[row], flagged, report, maps))
         return attempts

@@ -23,6 +23,8 @@ def retry(job: Job, number: int, latent: Tensor, report: Verification) -> Job:
     for region, box in zip(report.regions, job.scene.boxes, strict=True):
         if region.found is False:
             kept &= ~_touched(job.frame.box(box), grid)
+    for unwanted in report.unwanted:
+        kept &= ~_touched(job.frame.box(unwanted.box), grid)
     return replace(job, seed=attempt_seed(job.seed, number), known=Known(latent, kept.to(latent.device)))
 
 

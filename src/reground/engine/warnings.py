@@ -43,11 +43,7 @@ def _unplaced(model: Backbone, job: Job) -> Iterator[str]:
             for index, region in enumerate(scene.regions):
                 if region.mask:
                     yield f"{scene.region_name(index)} is placed by its box only. Masks need a method, such as bind."
-    if (
-        needs_bind(scene)
-        and not model.traits.follows_masks
-        and not any(isinstance(m, Masker | Prompter) for m in methods)
-    ):
+    if needs_bind(scene) and not any(isinstance(m, Masker | Prompter) for m in methods):
         yield "A region's layer and weight have no effect without the method bind."
     asked = [name for name in map(name_of, methods) if name not in model.defaults.settings.methods]
     if asked and not job.scene.regions:
