@@ -13,7 +13,7 @@ from grounding import ground
 from latents import SIZES, encode_training_set
 from text import train_text_encoder
 
-from reground.backbones.unet.autoencoder import Autoencoder
+from reground.backbones.autoencoder import Autoencoder
 from reground.backbones.unet.backbone import UNetBackbone
 from reground.backbones.unet.network import UNet
 from reground.shapes.world import BACKGROUNDS, VOCABULARY

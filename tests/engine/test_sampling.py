@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import replace
 from typing import get_args
 
 import pytest
@@ -185,10 +184,3 @@ def test_a_phrase_is_pooled_at_its_end_token_even_after_an_added_token():
 def test_a_special_token_in_a_phrase_is_only_text(gligen):
     text = gligen.model.text
     assert gap(*text.phrases(["cat <|endoftext|> dog", "cat <|endoftext|> bird"])) > 0.01
-
-
-def test_a_checkpoint_with_a_foreign_sampler_asks_for_one(gligen):
-    pipeline = Pipeline(replace(gligen.model, schedule=gligen.model.schedule | {"_class_name": "LCMScheduler"}))
-    with pytest.raises(InputError, match=r"LCMScheduler.*Choose"):
-        pipeline(PETS)
-    assert pipeline(PETS, sampler="euler", steps=1).settings.sampler == "euler"

@@ -1,14 +1,17 @@
 """What a checkpoint says about itself in an optional `reground.json`."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from reground.errors import InputError
+from reground.formats.files import read_json
 from reground.spec.settings import Settings
 from reground.spec.source import DTypeName
 from reground.spec.values import Value, quoted
+from reground.weights.tensors import reading
 
 
 class ModelDefaults(Value):
@@ -29,3 +32,8 @@ class ModelDefaults(Value):
                         f"Its vocabulary is: {' '.join(self.vocabulary)}",
                         field,
                     )
+
+
+def read_defaults(folder: Path) -> ModelDefaults:
+    with reading(path := folder / "reground.json"):
+        return ModelDefaults(**read_json(path)) if path.exists() else ModelDefaults()

@@ -12,8 +12,10 @@ from reground.spec.scene import Seed, Text
 from reground.spec.values import Value, quoted
 
 Wiring = Literal["parallel", "sequential"]
-SamplerName = Literal["ddim", "pndm", "dpmpp_2m", "dpmpp_2m_sde", "euler", "euler_ancestral", "lms"]
-ScheduleName = Literal["normal", "karras", "exponential", "sgm_uniform", "trailing"]
+SamplerName = Literal[
+    "ddim", "pndm", "dpmpp_2m", "dpmpp_2m_sde", "euler", "euler_ancestral", "lms", "lcm", "uni_pc", "deis"
+]
+ScheduleName = Literal["normal", "karras", "exponential", "sgm_uniform", "trailing", "checkpoint"]
 PresetName = Literal["fast", "reground", "gligen", "refocus", "boxdiff"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(gt=0, le=4096)]

@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from reground.backbones.autoencoder import Autoencoder
 from reground.backbones.defaults import ModelDefaults
 from reground.backbones.maps import Grid
 from reground.backbones.protocol import Conditioning, Traits
-from reground.backbones.unet.autoencoder import Autoencoder
 from reground.backbones.unet.controlnet import ControlNet
 from reground.backbones.unet.denoiser import UNetDenoiser
 from reground.backbones.unet.grounding import grounding_tokens
