@@ -136,6 +136,11 @@ def test_a_malformed_object_is_a_copy_of_what_it_could_have_been(colour, prompt,
     assert (f"{colour} blob" in labels(report.extras), report.passed) == (True, passed)
 
 
+def test_a_malformed_object_in_its_own_box_is_missing_and_no_copy():
+    report = check_image(with_blob(PICTURE, "green"), scene_of(("green ring", BELOW)), ShapesDetector())
+    assert (report.regions[0].found, report.surplus) == (False, ())
+
+
 def test_with_classes_a_doubtful_object_fails_the_image():
     scene, settings = scene_of(("red circle", LEFT), ("blue cross", RIGHT)), Settings(classes=["circle", "cross"])
     report = check_image(with_blob(PICTURE, "green"), scene, ShapesDetector(), settings)

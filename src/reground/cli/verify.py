@@ -3,6 +3,7 @@
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from reground.cli.console import warn
 from reground.errors import InputError
@@ -70,7 +71,7 @@ def _scene(options: Namespace) -> Scene:
     if options.scene:
         scene = read_one_scene(options.scene)
     elif options.box or options.canvas:
-        regions = [{"phrase": phrase, "box": box} for phrase, *box in options.box]
+        regions: list[Any] = [{"phrase": phrase, "box": box} for phrase, *box in options.box]
         scene = Scene(prompt="", regions=regions, canvas=options.canvas)
     else:
         scene = _stored_scene(options)

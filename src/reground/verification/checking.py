@@ -6,7 +6,7 @@ from dataclasses import replace
 from PIL import Image, ImageStat
 
 from reground.errors import InputError
-from reground.spec.boxes import in_pixels, iou
+from reground.spec.boxes import Box, in_pixels, iou
 from reground.spec.painting import painted_pixels
 from reground.spec.phrases import is_a
 from reground.spec.prompts import plain
@@ -51,10 +51,7 @@ class _Check:
         reports, extras = self._find_drawn(sure)
         # What fills an unchecked region may well be what it asked for.
         unchecked = [self._boxes[index] for index in self._drawn if not self._labels[index]]
-        extras, faint = (
-            [found for found in group if all(iou(box, found.box) < LEAST_IOU for box in unchecked)]
-            for group in (extras, faint)
-        )
+        extras, faint = _outside(extras, unchecked), _outside(faint, unchecked)
         reports |= {index: RegionReport(self._phrases[index], True, action="keep") for index in self._kept}
         reports |= {index: self._check_erased(index, extras) for index in self._erased}
         regions = tuple(reports[index] for index in sorted(reports))
@@ -65,7 +62,9 @@ class _Check:
         report = Verification(self._detector.name, regions, tuple(extras), strays=strays)
         if self._settings.allow_extras:
             return report
-        new = self._new_objects([*extras, *faint], regions)
+        # What fills a missing region is that region gone wrong, and not a further object.
+        missing = [self._boxes[index] for index in self._drawn if reports[index].found is False]
+        new = self._new_objects(_outside([*extras, *faint], missing), regions)
         doubtful = [found for found in new if found in faint and found.label in barred]
         doubtful += [found for found in new if watched and is_unnamed(self._detector, found)]
         surplus = surplus_of(
@@ -164,3 +163,8 @@ class _Check:
             return True
         pixels = ImageStat.Stat(self._painted.crop(in_pixels(found.box, _GRID)))
         return pixels.sum[0] > 255 / 2 * pixels.count[0]
+
+
+def _outside(detections: Sequence[Detection], boxes: Sequence[Box]) -> list[Detection]:
+    """The detections that fill none of the boxes."""
+    return [found for found in detections if all(iou(box, found.box) < LEAST_IOU for box in boxes)]

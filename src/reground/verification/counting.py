@@ -15,7 +15,7 @@ class _Quota(NamedTuple):
     """How many things a text asks for, or None for any number, and the names that the detector has for them."""
 
     names: list[str]
-    count: int | None
+    number: int | None
     unboxed: bool = False  # no region is among them
 
 
@@ -38,7 +38,7 @@ def surplus_of(
     for region in regions:
         if not any(mention.whole for mention in mentions[region.phrase]):
             quotas += _beyond_its_box(region.phrase, phrases, detector)
-    unlimited = [name for quota in quotas if quota.count is None for name in quota.names]
+    unlimited = [name for quota in quotas if quota.number is None for name in quota.names]
     copies = [copy for copy in copies if not fits(copy, unlimited)]
 
     # A region outweighs all the copies, and prefers a place that fits what was found in it.

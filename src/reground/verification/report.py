@@ -11,7 +11,7 @@ from reground.spec.scene import Scene
 from reground.spec.values import quoted
 from reground.verification.detection import Detection
 
-_VERDICTS = {
+_VERDICTS: dict[str, dict[bool | None, str]] = {
     "draw": {True: "found", False: "missing", None: "unchecked"},
     "keep": {True: "kept"},
     "erase": {True: "erased", False: "not erased", None: "unchecked"},
