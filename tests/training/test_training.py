@@ -14,7 +14,7 @@ from support import FIGURES, KITE, PETS, ROOT
 
 from reground import Pipeline
 from reground.backbones.unet.grounding import is_grounding_weight
-from reground.formats.annotations.record import Annotated
+from reground.formats.annotations.record import Annotated, Label
 from reground.shapes.world import SHAPES, random_picture, render, scene_of
 from reground.spec.boxes import in_pixels
 from reground.training import fit
@@ -142,8 +142,10 @@ def test_the_command_resumes_and_writes_what_grounding_loads(reground, monkeypat
 
 def test_boxes_follow_the_crop(shapes, tmp_path):
     Image.new("RGB", (200, 100)).save(tmp_path / "a.png")
-    objects = [("ring", (0.25, 0.2, 0.5, 0.6)), ("cross", (0, 0, 0.26, 1)), ("square", (0.6, 0, 0.9, 0.1))]
-    examples = Examples(shapes.model, [Annotated("a.png", (200, 100), objects, "a ring")], [tmp_path / "a.png"], 50)
+    labels = [Label("ring", (50, 20, 100, 60)), Label("cross", (0, 0, 52, 100)), Label("square", (120, 0, 180, 10))]
+    examples = Examples(
+        shapes.model, [Annotated("a.png", (200, 100), labels, "a ring", picture=tmp_path / "a.png")], 50
+    )
     scenes = examples.batch(0)[1]
     assert {len(scene.regions) for scene in scenes} == {0, 2}
     assert max(scene.boxes for scene in scenes) == [pytest.approx((0, 0.2, 0.5, 0.6)), pytest.approx((0.7, 0, 1, 0.1))]

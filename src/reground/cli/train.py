@@ -50,9 +50,8 @@ def run(options: Namespace) -> int:
 
     logging.basicConfig(format="reground: %(message)s")
     logging.getLogger("reground.training").setLevel(logging.INFO)
-    folder = options.images or (options.input if options.input.is_dir() else options.input.parent)
     numbers = {name: getattr(options, name) for name in ("steps", "batch_size", "learning_rate", "wiring", "seed")}
-    train(images, folder, read_source(options), options.output, **numbers)
+    train(images, read_source(options), options.output, **numbers)
     if accelerator().is_main_process:
         print(f"saved {options.output}")
     return 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from random import Random
 
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor
 from reground.backbones.pixels import as_pixels
 from reground.backbones.protocol import Backbone
 from reground.errors import InputError, blaming
-from reground.formats.annotations.finding import visible_files
 from reground.formats.annotations.record import Annotated, Size
 from reground.spec import rasters
 from reground.spec.boxes import area, clipped
@@ -23,32 +22,15 @@ LEAST_VISIBLE = 0.25  # of a box, after the crop
 CACHED_LATENTS = 20_000  # 1.3 GB for SD 1.x
 
 
-def find_pictures(images: Sequence[Annotated], folder: Path) -> list[Path]:
-    """Each image's file: by its path from `folder`, or else by its name anywhere below."""
-    by_name: dict[str, list[Path]] = {}
-    for file in visible_files(folder):
-        if file.suffix.lower() in rasters.SUFFIXES:
-            by_name.setdefault(file.name, []).append(file)
-    paths = []
-    for image in images:
-        name = PureWindowsPath(image.name)
-        exact = folder / name.as_posix()
-        found = [exact] if exact.is_file() else by_name.get(name.name, [])
-        if len(found) != 1:
-            raise InputError(
-                f"{folder} has {len(found) or 'no'} images named {image.name}. Name their folder.", "images"
-            )
-        paths.append(found[0])
-    return paths
-
-
 class Examples:
     """Every image is cropped about its centre to a square of the model's size, as in GLIGEN's training."""
 
-    def __init__(self, model: Backbone, images: Sequence[Annotated], paths: Sequence[Path], batch_size: int) -> None:
-        self._model, self._paths, self._batch_size = model, paths, batch_size
+    def __init__(self, model: Backbone, images: Sequence[Annotated], batch_size: int) -> None:
+        self._model, self._batch_size, self._paths = model, batch_size, list[Path]()
         self._latent, self._scenes = lru_cache(CACHED_LATENTS)(self._encode), []
-        for image, path in zip(images, paths, strict=True):
+        for image in images:
+            assert image.picture
+            self._paths.append(path := image.picture)
             with blaming(path):
                 size = rasters.upright_size(path)
                 if image.size and abs(size[0] * image.size[1] / (size[1] * image.size[0]) - 1) > 0.02:

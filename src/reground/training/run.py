@@ -17,7 +17,7 @@ from reground.runs.folder import Shard, claim_folder, working
 from reground.runs.identity import digest
 from reground.spec.settings import Wiring
 from reground.spec.source import ModelSource
-from reground.training.examples import Examples, find_pictures
+from reground.training.examples import Examples
 from reground.training.fit import accelerator
 from reground.training.grounding import add_grounding, train_grounding
 
@@ -27,7 +27,6 @@ POINTING_STEPS = 500
 
 def train(
     images: Sequence[Annotated],
-    folder: Path,
     source: ModelSource,
     output: Path,
     *,
@@ -38,13 +37,13 @@ def train(
     seed: int = 0,
 ) -> None:
     """A plain model gets fresh grounding layers. One that has some goes on from them."""
-    paths, team = find_pictures(images, folder), accelerator()
+    team = accelerator()
     base = load_unet_backbone(
         source.replace(dtype="float32"), team.device, safety_checker=False, offload=False, expect_regions=False
     )
     if base.inpaints:
         raise InputError(f"{source.model} is an inpainting model. Train over a model that generates whole images.")
-    examples = Examples(base, images, paths, batch_size)
+    examples = Examples(base, images, batch_size)
     torch.manual_seed(seed)
     model = base if base.traits.grounded else add_grounding(base)
     learning_rate = learning_rate or RATE_TIMES_WIDTH / max(model.unet.module.config["block_out_channels"])
