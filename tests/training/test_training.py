@@ -5,19 +5,21 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 import torch
 from PIL import Image
+from pretend_accelerator import PretendAccelerator
 from safetensors.torch import load_file
-from support import FIGURES, KITE, PETS, ROOT
+from support import DATA, FIGURES, KITE, PETS, ROOT, load
 
-from reground import Pipeline
+from reground import InputError, Pipeline, ReGroundError
 from reground.backbones.unet.grounding import is_grounding_weight
 from reground.formats.annotations.record import Annotated, Label
 from reground.shapes.world import SHAPES, random_picture, render, scene_of
 from reground.spec.boxes import in_pixels
-from reground.training import fit
+from reground.training import fit, grounding
 from reground.training.examples import Examples
 from reground.training.grounding import add_grounding, train_grounding
 from reground.training.muon import orthogonalise
@@ -40,7 +42,65 @@ def test_every_grounding_weight_is_trained_and_no_other(plain, prediction):
     assert {name for name in before if not torch.equal(before[name], after[name])} == set(
         filter(is_grounding_weight, before)
     )
-    assert all(torch.equal(after[name], weight) for name, weight in base.unet.module.state_dict().items())
+
+
+def test_grounding_layers_are_added_without_a_second_u_net(plain):
+    gated = add_grounding(plain.model).unet.module.state_dict()
+    assert all(gated[name].is_set_to(weight) for name, weight in plain.model.unet.module.state_dict().items())
+
+
+def test_training_runs_on_a_device_as_strict_as_mps():
+    base = load(DATA / "sd-2023", safety_checker=False).model
+    for module in (base.unet.module, base.text.encoder):
+        module.to("meta")
+    with PretendAccelerator():
+        model = add_grounding(base)
+        train_grounding(model, lambda step: (LATENTS, [PETS, KITE]), steps=2, learning_rate=1e-2, pointing_steps=1)
+    assert all(
+        weight.grad.is_meta for name, weight in model.unet.module.named_parameters() if is_grounding_weight(name)
+    )
+
+
+@pytest.mark.parametrize(("native", "precision"), [(True, "bf16"), (False, "no")])
+def test_a_gpu_that_only_emulates_bfloat16_trains_in_float32(monkeypatch, native, precision):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation or native)
+    monkeypatch.setattr(fit, "Accelerator", dict)
+    assert fit.accelerator.__wrapped__() == {"mixed_precision": precision}
+
+
+def fit_a_layer(steps, checkpoint):
+    """The steps that were taken."""
+
+    def losses_at(step):
+        taken.append(step)
+        return {"loss": layer(torch.ones(64)).square().mean()}
+
+    layer, taken = torch.nn.Linear(64, 64), []
+    fit.fit(layer, losses_at, steps=steps, learning_rate=1e-2, checkpoint=checkpoint)
+    return taken
+
+
+def test_a_failed_write_is_named_and_leaves_the_last_checkpoint(tmp_path):
+    resource = pytest.importorskip("resource")
+    fit_a_layer(1, checkpoint := tmp_path / "state.pt")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))  # writes then fail midway, as on a full disk
+    try:
+        with pytest.raises(ReGroundError, match=r"state\.pt at step 2: File too large. Make room"):
+            fit_a_layer(2, checkpoint)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (list(tmp_path.iterdir()), fit_a_layer(3, checkpoint)) == ([checkpoint], [1, 2])
+
+
+@pytest.mark.parametrize("length", [0, 3, 5000, -10])
+def test_a_truncated_checkpoint_is_named_and_kept(tmp_path, length):
+    fit_a_layer(1, checkpoint := tmp_path / "state.pt")
+    checkpoint.write_bytes(damaged := checkpoint.read_bytes()[:length])
+    with pytest.raises(InputError, match=r"state\.pt: it is damaged or cut short"):
+        fit_a_layer(2, checkpoint)
+    assert checkpoint.read_bytes() == damaged
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(plain, tmp_path, monkeypatch):
@@ -163,7 +223,7 @@ def test_a_missing_or_turned_picture_is_named_before_training(reground, damage, 
 
 
 @pytest.mark.slow
-def test_two_processes_share_the_training(reground):
+def test_two_processes_average_their_gradients(reground, monkeypatch):
     command = [*rendered_data_set(8), "--steps", "4", "--batch-size", "2"]
     launch = [
         sys.executable,
@@ -175,10 +235,29 @@ def test_two_processes_share_the_training(reground):
         "reground",
     ]
     subprocess.run([*launch, *command], check=True, env=os.environ | {"ACCELERATE_USE_CPU": "1"}, timeout=300)
-    assert reground(*command, "-o", "alone.safetensors")[0] == 0
-    shared, alone = load_file("grounding.safetensors"), load_file("alone.safetensors")
-    assert shared.keys() == alone.keys()
-    assert not torch.equal(shared["position_net.linears.0.weight"], alone["position_net.linears.0.weight"])
+
+    def distance_from_one_process(ranks):
+        """It takes the batches of `ranks` in turn, and minimises the mean of their losses."""
+
+        def fit_mean(module, losses_at, **options):
+            def mean_at(step):
+                losses = []
+                for processes.process_index in ranks:
+                    losses.append(sum(losses_at(step).values()))
+                return {"mean": sum(losses) / len(ranks)}
+
+            fit.fit(module, mean_at, **options)
+
+        processes = SimpleNamespace(num_processes=2)
+        monkeypatch.setattr(grounding, "accelerator", lambda: processes)
+        monkeypatch.setattr(grounding, "fit", fit_mean)
+        assert reground(*command, "-o", "alone.safetensors", "--force")[0] == 0
+        shared, alone = load_file("grounding.safetensors"), load_file("alone.safetensors")
+        return sum(float((shared[name] - alone[name]).abs().sum()) for name in shared)
+
+    both, first = distance_from_one_process([0, 1]), distance_from_one_process([0])
+    print(f"The weights are {both:.3g} from those of both batches, and {first:.3g} from those of the first alone")
+    assert both < first / 100
 
 
 @pytest.mark.slow

@@ -26,10 +26,10 @@ TIMESTEP_EXPONENT = 0.7  # the layout is decided while there is much noise
 
 
 def add_grounding(base: UNetBackbone) -> UNetBackbone:
-    """A copy of a plain model's U-Net with fresh grounding layers."""
+    """A plain model with fresh grounding layers. The two share their other weights, which take memory only once."""
     plain = base.unet.module
     gated = UNet2DConditionModel.from_config(plain.config, attention_type="gated")
-    gated.load_state_dict(gated.state_dict() | plain.state_dict())
+    gated.load_state_dict(gated.state_dict() | plain.state_dict(), assign=True)
     for name, parameter in gated.named_parameters():
         if ".fuser.alpha_" in name:
             torch.nn.init.constant_(parameter, FIRST_GATE)
