@@ -185,8 +185,17 @@ def test_an_ordinary_edit_gives_exactly_the_intended_scene(scene, change, operat
     assert f'"region": 2, "name": "{scene.regions[1].phrase}"' in chat.questions[0]
 
 
-def test_each_region_is_traced_to_its_origin():
-    assert edited(SHAPES, add("sun", TOP_PIXELS), remove(1)).origins == (1, None)
+def test_an_edit_says_what_it_did():
+    plan = edited(SHAPES, add("sun", TOP_PIXELS), remove(1), relabel(2, "kite"), move(2, LEFT_PIXELS), avoid("fog"))
+    assert plan.origins == (1, None)
+    assert plan.changes == (
+        'Region 1 ("red circle") was removed.',
+        'Region 2 ("Blue square") is now "kite".',
+        'Region 2 ("Blue square") was moved.',
+        'Region 2 ("sun") was added.',
+        'The prompt is now "a kite on (snow:1.2), a sun".',
+        'The negative prompt is now "blurry,rings, fog".',
+    )
 
 
 def test_regions_of_a_photo_keep_their_actions():

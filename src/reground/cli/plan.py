@@ -95,6 +95,8 @@ def _plan_one(options: Namespace) -> int:
 
     planner = load_planner(options)
     report_repairs(plan := planner.edit(scene, request) if scene else planner.plan(request))
+    for change in plan.changes:
+        print(f"reground: {change}", file=sys.stderr)
     if options.output:
         write_scene_lines(options.output, [plan.scene], overwrite=options.force)
     if options.draw:

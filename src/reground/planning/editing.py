@@ -1,6 +1,6 @@
 """Applying an edit's operations to a scene. What they do not name is the very same value afterwards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from PIL import Image
 
@@ -44,7 +44,25 @@ def apply_edit(scene: Scene, edit: Edit) -> Plan:
     edited = scene.replace(regions=regions, prompt=prompt, negative_prompt=_negative_prompt(scene, edit))
     if dict(edited) == dict(scene):
         raise Fault("Nothing has changed. Make the change.")
-    return Plan(edited, (*layout.repairs, *repairs), origins=(*kept, *[None] * len(added)))
+    changes, origins = tuple(_described(scene, edited, kept)), (*kept, *[None] * len(added))
+    return Plan(edited, (*layout.repairs, *repairs), changes=changes, origins=origins)
+
+
+def _described(scene: Scene, edited: Scene, kept: Sequence[int]) -> Iterator[str]:
+    successors = dict(zip(kept, edited.regions, strict=False))
+    for index, old in enumerate(scene.regions):
+        if (new := successors.get(index)) is None:
+            yield f"{scene.region_name(index)} was removed."
+            continue
+        if new.phrase != old.phrase:
+            yield f"{scene.region_name(index)} is now {quoted(new.phrase)}."
+        if (new.box, new.mask) != (old.box, old.mask):
+            yield f"{scene.region_name(index)} was moved."
+    for index in range(len(kept), len(edited.regions)):
+        yield f"{edited.region_name(index)} was added."
+    for name in ("prompt", "negative_prompt"):
+        if (text := getattr(edited, name)) != getattr(scene, name):
+            yield f"The {name.replace('_', ' ')} is now {quoted(text)}."
 
 
 def _exact(pixels: Pixels, known: Sequence[Box]) -> Box:
@@ -88,7 +106,7 @@ def _prompt(scene: Scene, regions: Sequence[Region], edit: Edit) -> tuple[str, l
             [region.phrase for region in version if region.action != "erase"] for version in (scene.regions, regions)
         )
         if (prompt := follow_regions(reworded, before, after, renames)) != reworded:
-            repairs.append(f"Changed the prompt to {quoted(prompt)}, to match the regions.")
+            repairs.append("Changed the prompt to match the regions.")
     return prompt, repairs
 
 
