@@ -20,12 +20,14 @@ from reground.methods.dense_diffusion import DenseDiffusion
 from reground.methods.layout_guidance import LayoutGuidance
 from reground.methods.multidiffusion import MultiDiffusion
 from reground.methods.refocus import Refocus
+from reground.methods.regional import Regional
 from reground.spec.settings import CUSTOM_METHOD, format_method, parse_method, python_name
 from reground.spec.values import Value, quoted
 
 ENTRY_POINTS = "reground.methods"
 BUILT_IN: dict[str, type[Method]] = {
     "bind": Bind,
+    "regional": Regional,
     "refocus": Refocus,
     "boxdiff": BoxDiff,
     "attend-and-excite": AttendAndExcite,
