@@ -8,7 +8,7 @@ from support import DATA, PETS
 
 from reground import InputError, Region, Scene, read_scenes, read_segments
 from reground.formats.files import atomic_write
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 
 CAFE = {"prompt": "un café près de 東京", "regions": [{"phrase": "café", "box": [0.1, 0.2, 0.5, 0.6]}]}
 LEFT, RIGHT = (0.0, 0.25, 0.5, 0.75), (0.75, 0.0, 1.0, 0.5)

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from support import DATA, FIGURES
 
 from reground import InputError, ModelError, Region, Settings, read_scenes
-from reground.formats.png import Record
+from reground.formats.record import Record
 from reground.formats.scene_lines import SceneLines
 from reground.runs.chunk import chunks_of
 from reground.runs.folder import check_folder, claim_folder, resumed_settings

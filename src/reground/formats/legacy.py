@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageChops
 
+from reground.spec import rasters
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import BUNDLED_MODEL, ModelSource
@@ -14,12 +15,16 @@ from reground.spec.source import BUNDLED_MODEL, ModelSource
 _DEFAULTS = {"allow_extras": True, "crop": False}
 _SHAPES_DEFAULTS = {"wiring": "sequential", "methods": ()}
 _UNCONDITIONAL = 1e-9  # a scale of 0 gave the negative prompt's prediction, and now turns guidance off
-_MARK = "begun_in_version_1"  # stays in a folder's record when that is upgraded
+DIFFERENCE = "source_difference"
+_SINGLE_FILES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth")
+_MARK = "version_1_model"  # in an upgraded folder's record: the model's name, on which the old defaults depend
 
 
 def upgrade_settings(settings: Settings, model: str | None) -> Settings:
     """What these settings meant to 0.1.0 on the model of that name."""
     settings = settings.over(Settings(**_DEFAULTS, **_SHAPES_DEFAULTS if model == BUNDLED_MODEL else {}))
+    if (model or "").lower().endswith(_SINGLE_FILES) and 2 <= settings.steps <= 8 and not settings.schedule:
+        settings = settings.replace(schedule="checkpoint")  # so few steps are now spaced for distilled models
     if settings.seed is not None:
         settings = settings.replace(seed=settings.seed % 2**32)  # the higher bits had no effect
     return settings.replace(cfg=_UNCONDITIONAL) if settings.cfg == 0 else settings
@@ -29,14 +34,36 @@ def upgrade_record(fields: Any) -> Any:
     """An image's metadata, in which 0.1.0 gave every setting that it had."""
     if not isinstance(fields, dict) or fields.get("version") != 1 or not isinstance(fields.get("settings"), dict):
         return fields
-    return fields | {"version": 2, "settings": upgrade_settings(Settings(**fields["settings"]), None)}
+    return fields | {"version": 2, "settings": upgrade_settings(Settings(**fields["settings"]), _model_name(fields))}
+
+
+def pop_source(fields: dict[str, Any], image: Image.Image) -> Image.Image | None:
+    """The source of a painted image outside its regions. 0.1.0 blended a margin around them, and stored the change."""
+    if DIFFERENCE not in fields:
+        return None
+    change = rasters.decode(str(fields.pop(DIFFERENCE)))
+    if change.size != image.size:
+        raise ValueError("it was resized after it was made")
+    source = ImageChops.add_modulo(image, change)
+    source.info = image.info
+    return source
 
 
 def run_settings(recorded: Mapping[str, Any], settings: Settings) -> Settings:
     """The settings of a command that continues the folder with this record."""
-    if recorded.get("version") != 1 and not recorded.get(_MARK):
-        return settings
-    return upgrade_settings(settings, recorded.get("model", {}).get("model"))
+    mark = mark_of(recorded)
+    return upgrade_settings(settings, mark[_MARK]) if mark else settings
+
+
+def mark_of(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """What keeps the old defaults in a folder's new record. An image's record serves for a folder that had none."""
+    if recorded.get("version") == 1:
+        return {_MARK: _model_name(recorded)}
+    return {_MARK: recorded[_MARK]} if _MARK in recorded else {}
+
+
+def _model_name(recorded: Mapping[str, Any]) -> str:
+    return str(model.get("model")) if isinstance(model := recorded.get("model"), dict) else ""
 
 
 def upgrade_run(
@@ -45,7 +72,7 @@ def upgrade_run(
     """A folder's record in today's form. 0.1.0 recorded paths, so the files that are there now are taken on trust."""
     model = dict(recorded.get("model", {}))
     checker = model.pop("safety_checker", run.get("safety_checker"))
-    earlier = {**recorded, "model": model, "safety_checker": checker, _MARK: True}
+    earlier = {**recorded, "model": model, "safety_checker": checker, **mark_of(recorded)}
     if isinstance(settings := run.get("settings"), Settings):
         given = run_settings(recorded, Settings(**recorded.get("settings", {}))).given_json()
         earlier["classes"] = given.get("classes") if "classes" in settings.given else given.pop("classes", None)

@@ -10,7 +10,7 @@ from reground.spec.source import relative_path
 from reground.spec.values import quoted
 
 
-def resolve_paths(scene: dict[str, Any], folder: Path) -> None:
+def resolve_paths(scene: Any, folder: Path) -> None:
     """Make the paths in a scene's JSON, which are relative to its `folder`, usable from anywhere."""
     for holder, key in named_files(scene):
         holder[key] = str(found_from(folder, holder[key]))

@@ -13,7 +13,7 @@ from typing import Self, TextIO
 from reground.errors import InputError
 from reground.formats.files import atomic_write
 from reground.formats.paths import found_from, named_files
-from reground.formats.scenes import parse_scene, scene_json
+from reground.formats.scenes import parse_scene, scene_fields, scene_json
 from reground.spec.fingerprints import fingerprint
 from reground.spec.rasters import split_colour
 from reground.spec.scene import Scene, tidy_text
@@ -46,7 +46,7 @@ class SceneLines:
         with _opened(path) as file:
             for count, (number, line) in enumerate(_lines(file, 0), 1):
                 try:
-                    fields = json.loads(line)
+                    fields = scene_fields(line)
                     phrases.update(region["phrase"].strip() for region in fields.get("regions", ()))
                     for holder, key in named_files(fields):
                         name, colour = split_colour(holder[key])

@@ -11,7 +11,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import BinaryIO, NoReturn, cast
 
@@ -223,8 +223,12 @@ def withhold(picture: str) -> str:
     """What names a picture in a saved image, which may be published."""
     if picture.startswith(WITHHELD):
         return picture
-    origin = _origin(picture) if isinstance(picture, Linked) else getattr(picture, "origin", None)
+    origin = _linked_origin(picture, picture.stamp) if isinstance(picture, Linked) else getattr(picture, "origin", None)
     return WITHHELD + (origin or f"{content_hash(picture)}:")
+
+
+def same_picture(stored: str, given: str) -> bool:
+    return content_hash(stored) == content_hash(withhold(given) if stored.startswith(WITHHELD) else given)
 
 
 def refuse_withheld(picture: str, name: str, field: str | None = None) -> NoReturn:
@@ -235,6 +239,11 @@ def refuse_withheld(picture: str, name: str, field: str | None = None) -> NoRetu
 
 def _is_withheld(source: object) -> bool:
     return isinstance(source, str) and re.fullmatch(f"{WITHHELD}[0-9a-f]{{64}}:.{{0,255}}", source) is not None
+
+
+@lru_cache(1024)
+def _linked_origin(path: str, stamp: tuple[int, int]) -> str:
+    return _origin(path)
 
 
 def _origin(path: str) -> str:
@@ -326,8 +335,12 @@ def _listed(picture: Image.Image) -> str:
     return ", ".join(f"#{bytes(colour).hex()}" for colour in main_colours(picture)[:10])
 
 
+def compress_level(image: Image.Image) -> int:
+    """For a PNG. The usual level takes seconds on a photograph."""
+    return 1 if image.width * image.height > LONGEST_SIDE**2 else 6
+
+
 def encode(image: Image.Image, profile: bytes | None = None) -> Embedded:
     image.info.clear()
-    large = image.width * image.height > LONGEST_SIDE**2
-    image.save(file := io.BytesIO(), "PNG", icc_profile=profile, compress_level=1 if large else 6)
+    image.save(file := io.BytesIO(), "PNG", icc_profile=profile, compress_level=compress_level(image))
     return Embedded(PREFIX + base64.b64encode(file.getvalue()).decode())
