@@ -8,7 +8,7 @@ from PIL import Image
 from support import DATA, PETS, levels_apart
 
 from reground import Settings
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 
 TINY = ("--model", DATA / "gligen-2023", "--steps", 2, "--device", "cpu", "--dtype", "float32")
 CAT = ("a cat", "--box", "cat", 0.1, 0.2, 0.45, 0.8)
@@ -67,12 +67,16 @@ def test_a_file_of_scenes_fills_a_folder_and_resumes(reground):
     write_lines(PETS.replace(seed=50), PETS, PETS.replace(regions=()))
     command = ("generate", "--scene", "scenes.jsonl", *TINY, "--batch-size", 1, "-o", "folder")
     reground(*command)
-    first = {path: path.read_bytes() for path in sorted(Path("folder").iterdir())}
+    first = {path: path.read_bytes() for path in sorted(Path("folder").glob("*.png"))}
     seeds = [read_record(path).settings.seed for path in first]
     assert ([path.stem for path in first], seeds[0], seeds[2]) == (["000000", "000001", "000002"], 50, seeds[1] + 1)
 
     Path("folder/000001.png").unlink()
-    assert reground(*command)[:2] == (0, f"saved {Path('folder/000001.png')} (seed {seeds[1]})\n")
+    lines = [
+        f"{word} {path} (seed {seed})\n"
+        for word, path, seed in zip(("kept", "saved", "kept"), first, seeds, strict=True)
+    ]
+    assert reground(*command)[:2] == (0, "".join(lines))
     status, _, errors = reground(*command, "--cfg", 2)
     assert (status, "--force" in errors) == (2, True)
     assert {path: path.read_bytes() for path in first} == first
@@ -102,8 +106,8 @@ NEEDS_NO_MODEL = [
     (("generate", "a", "--box", "cat", 0, 0, 1), "expected 5 arguments"),
     (("generate", "a", "--mask", "cat", "nowhere.png"), "nowhere.png"),
     (("generate", "a", "--gamma", "2"), 'gamma = "2"'),
-    (("generate", "a", "--method", "magic"), "The methods are: refocus"),
-    (("generate", "a", "-o", "a.jpg"), "Use a.png"),
+    (("generate", "a", "--method", "magic"), "Unknown method"),
+    (("generate", "a", "-o", "a.gif", "-n", 2), "Use a.png"),
     (("generate", "a", "-n", 0), "-n is 0"),
     (("generate", "--scene", "nowhere.json"), "Cannot read nowhere.json"),
     (("generate", "--scene", "a.json", "--box", "cat", 0, 0, 1, 1), "--box cannot be combined"),

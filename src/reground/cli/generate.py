@@ -3,7 +3,7 @@
 import json
 import textwrap
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,23 +11,18 @@ from reground.cli.console import check_count, progress_bar, warn
 from reground.cli.plan import add_llm_arguments, load_planner, report_repairs
 from reground.cli.request import Request, add_request_arguments, load_pipeline, read_request
 from reground.errors import InputError, blaming
-from reground.formats.png import Record, check_png_path, read_record, write_png
-from reground.spec.scene import Scene
-from reground.spec.settings import random_seed
+from reground.formats.images import check_image_path
+from reground.formats.record import replaced_pictures, require_pictures
+from reground.formats.scenes import record_of
+from reground.runs.chunk import CHUNK_SCENES, Entry
+from reground.runs.generation import Generation, GenerationSpec, Target, targets_for, verification_of
+from reground.spec.rasters import SUFFIXES
 
 if TYPE_CHECKING:
-    from reground.result import Result
+    from reground.pipeline import Pipeline
 
 MOST_PER_SCENE = 10_000
-MISSED_STATUS = 3  # every image was saved, but one has a region that was not found
-
-
-@dataclass(frozen=True)
-class Target:
-    place: str
-    scene: Scene
-    path: Path
-    earlier: Record | None  # of the file that an interrupted run left at `path`
+MISSED_STATUS = 3  # every image was saved, but one failed verification
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_llm_arguments(parser)
     output = parser.add_argument_group("output")
     output.add_argument(
-        "-o", "--output", type=Path, metavar="PATH", help="a PNG, or a folder for several; default out.png"
+        "-o", "--output", type=Path, metavar="PATH", help="a .png, .jpg or .webp file, or a folder; default out.png"
     )
     output.add_argument(
         "-n", "--count", type=int, default=1, metavar="N", help="images of each scene, with rising seeds"
@@ -45,6 +40,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     output.add_argument(
         "--attention", action="store_true", help="also write NAME.attention.png, with each phrase's map"
     )
+    output.add_argument(
+        "--embed-pictures", action="store_true", help="keep reference and control pictures inside the image's metadata"
+    )
     output.add_argument("--batch-size", type=int, metavar="N", help="by default what suits the model and the device")
     output.add_argument("--force", action="store_true", help="replace files that exist")
     output.add_argument("--json", action="store_true", help="print a JSON object for each image")
@@ -52,38 +50,88 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     check_count(options.count, MOST_PER_SCENE)
+    if options.batch_size is not None and options.batch_size < 1:
+        raise InputError(f"The batch size is {options.batch_size}. Use 1 or more.", "batch_size")
     request = read_request(options)
-    targets = _targets(request, options)
+    spec = _spec(request, options)
     if options.plan:
-        targets = _targets(request := _planned(request, options), options)
+        for target in () if spec.folder else spec.targets:  # before a plan is paid for
+            check_image_path(target.path, overwrite=options.force)
+        spec = _spec(request := _planned(request, options), options)
     elif options.llm or options.llm_url:
         raise InputError("A language model is named, but nothing uses it. Add --plan.")
-    settings = request.settings.replace(seed=_first_seed(request, targets))
 
-    pipeline, pending = load_pipeline(request.source, settings, options, request.has_regions), []
-    for index, target in enumerate(targets):
-        with blaming(target.place):
-            job = pipeline.prepare(target.scene, settings, index)
-        if target.earlier is None:
-            pending.append((target, job))
-        elif not target.earlier.makes_the_same_as(Record.of(job.scene, job.settings, pipeline.model.source)):
-            raise InputError(
-                f"{target.path} exists and was made otherwise. Choose another folder, or replace it with --force."
-            )
-    warn(f"{target.place}: {warning}".removeprefix(": ") for target, job in pending for warning in job.warnings)
-    if done := len(targets) - len(pending):
-        warn([f"{done} of {len(targets)} images are there already, and are kept."])
+    with Generation(spec) as generation:
+        generation.resume()
+        warn(generation.warnings)
+        report = _Report(generation, options.json)
+        if generation.pending:
+            spec = generation.spec
+            pipeline = load_pipeline(spec.source, spec.settings, options, request.has_regions)
+            _make(generation, pipeline, options.batch_size, report)
+        else:
+            report.begin([])
+    return report.status
 
-    jobs, flagged, missed = [job for _, job in pending], False, False
-    with progress_bar(sum(job.settings.steps for job in jobs)) as bar:
-        results = pipeline.run(jobs, batch_size=options.batch_size, attention=options.attention, progress=bar.update)
-        for (target, job), result in zip(pending, results, strict=True):
+
+def _make(generation: Generation, pipeline: "Pipeline", batch_size: int | None, report: "_Report") -> None:
+    from reground.runs.generator import Generator  # needs PyTorch
+
+    worker = Generator(pipeline, generation.spec, batch_size)
+    found, steps, warnings = worker.check(generation.pending)
+    generation.begin(pipeline.model.source.revision, found)
+    report.begin(warnings)
+    with progress_bar(steps) as bar:
+
+        def show(_: int) -> None:
             with bar.external_write_mode():
-                warn(f"{target.path}: {warning}" for warning in result.warnings if warning not in job.warnings)
-                _deliver(result, target.path, options)
-            flagged |= result.flagged
-            missed |= result.verification is not None and result.verification.passed is False
-    return 1 if flagged else MISSED_STATUS if missed else 0
+                report.advance()
+
+        worker.on_steps = bar.update
+        for chunk in generation.pending:
+            worker(chunk, show)
+
+
+class _Report:
+    """Prints each image in the order of the scenes, whether it is made now or was there."""
+
+    def __init__(self, generation: Generation, as_json: bool) -> None:
+        self._generation, self._as_json, self._next, self.status = generation, as_json, 0, 0
+
+    def begin(self, warnings: list[str]) -> None:
+        self._warned, self._kept = set(warnings), {index for index, _ in self._generation.finished()}
+        warn(warnings)
+        if self._kept:
+            warn([f"{len(self._kept)} of {len(self._generation.spec.targets)} images are there already, and are kept."])
+        self.advance()
+
+    def advance(self) -> None:
+        for chunk in self._generation.chunks[self._next // CHUNK_SCENES :]:
+            entries = chunk.entries()
+            for index in range(self._next, chunk.indices.stop):
+                if index not in entries:
+                    return
+                self._print(self._generation.spec.targets[index], entries[index], index in self._kept)
+                self._next += 1
+
+    def _print(self, target: Target, entry: Entry, kept: bool) -> None:
+        self._generation.draw_overlay(target, entry)
+        flagged, verification = entry["flagged"], entry.get("verification", {})
+        self.status = 1 if flagged else self.status or MISSED_STATUS * (verification.get("passed") is False)
+        if not kept:
+            unsaid = (text for text in entry["warnings"] if target.about(text) not in self._warned)
+            warn(f"{target.path}: {text}" for text in unsaid)
+        if self._as_json:
+            extras = {} if flagged else {kind: target.beside(kind) for kind in self._generation.spec.extras}
+            facts = {
+                key: entry[key] for key in ("seed", "flagged", "warnings", "settings", "verification") if key in entry
+            }
+            print(json.dumps({"path": None if flagged else target.path} | extras | facts, default=str), flush=True)
+        else:
+            outcome = "flagged, not saved:" if flagged else "kept" if kept else "saved"
+            print(f"{outcome} {target.path} (seed {entry['seed']})", flush=True)
+            if verification:
+                print(textwrap.indent(str(verification_of(entry)), "  "), flush=True)
 
 
 def _planned(request: Request, options: Namespace) -> Request:
@@ -101,71 +149,33 @@ def _planned(request: Request, options: Namespace) -> Request:
     )
 
 
-def _targets(request: Request, options: Namespace) -> list[Target]:
-    """Every image to make, with a path that is free or holds a finished image of an earlier run."""
+def _spec(request: Request, options: Namespace) -> GenerationSpec:
     many_scenes = bool(options.scene) and options.scene.suffix.lower() == ".jsonl"
     output = options.output or Path("out" if many_scenes else "out.png")
-    named_png = output.suffix.lower() == ".png"
-    if many_scenes and named_png:
+    names_an_image = output.suffix.lower() in (*SUFFIXES, ".gif") and not output.is_dir()
+    if many_scenes and names_an_image:
         raise InputError(f"A .jsonl file makes a folder of images, not {output}. Use -o {output.with_suffix('')}.")
-    to_folder = many_scenes or (options.count > 1 and not named_png)
-    targets: list[Target] = []
+    to_folder = many_scenes or (options.count > 1 and not names_an_image)
+    if not to_folder:
+        check_image_path(output, overwrite=True)
+    earlier = record_of(options.scene) if options.scene else None
     for place, scene in request.scenes.items():
-        for copy in range(options.count):
-            path = output / f"{len(targets):06}.png" if to_folder else output
-            if options.count > 1 and not to_folder:
-                path = output.with_stem(f"{output.stem}-{copy}")
-            earlier = _earlier_record(path) if to_folder and not options.force else None
-            if earlier is None:
-                for file in (path, *_extras(path, options).values()):
-                    check_png_path(file, overwrite=options.force)
-            targets.append(
-                Target(place, scene if scene.seed is None else scene.replace(seed=scene.seed + copy), path, earlier)
-            )
-    return targets
+        with blaming(place):
+            require_pictures(scene)
+        warn(replaced_pictures(earlier.scene, scene) if earlier else ())
+    method_sources = None
+    if to_folder and request.settings.methods:
+        from reground.methods.registry import source_digests  # needs PyTorch
 
-
-def _earlier_record(path: Path) -> Record | None:
-    try:
-        return read_record(path)
-    except InputError:
-        return None
-
-
-def _first_seed(request: Request, targets: list[Target]) -> int:
-    """The given seed, else that of the run being resumed, else a random one."""
-    if request.settings.seed is not None:
-        return request.settings.seed
-    for index, target in enumerate(targets):
-        if target.earlier and target.scene.seed is None:
-            return max(0, (target.earlier.settings.seed or 0) - index)
-    return random_seed()
-
-
-def _extras(path: Path, options: Namespace) -> dict[str, Path]:
-    return {kind: path.with_suffix(f".{kind}.png") for kind in ("overlay", "attention") if getattr(options, kind)}
-
-
-def _deliver(result: "Result", path: Path, options: Namespace) -> None:
-    extras = {} if result.flagged else _extras(path, options)
-    if not result.flagged:
-        result.save(path, overwrite=options.force)
-    for kind, target in extras.items():
-        write_png(
-            result.overlay() if kind == "overlay" else result.attention_overlay(), target, overwrite=options.force
-        )
-    if options.json:
-        report: dict[str, object] = {
-            "path": None if result.flagged else path,
-            **extras,
-            "seed": result.seed,
-            "flagged": result.flagged,
-        }
-        report |= {"warnings": result.warnings, "settings": result.settings.model_dump(mode="json")}
-        if result.verification:
-            report["verification"] = {"passed": result.verification.passed, **asdict(result.verification)}
-        print(json.dumps(report, default=str), flush=True)
-    else:
-        print(f"{'flagged, not saved:' if result.flagged else 'saved'} {path} (seed {result.seed})", flush=True)
-        if result.verification:
-            print(textwrap.indent(str(result.verification), "  "), flush=True)
+        method_sources = source_digests(request.settings.methods)
+    return GenerationSpec(
+        targets_for(request.scenes, options.count, output, to_folder),
+        request.settings,
+        request.source,
+        folder=output if to_folder else None,
+        extras=tuple(kind for kind in ("overlay", "attention") if getattr(options, kind)),
+        safety_checker=not options.no_safety_checker,
+        method_sources=method_sources,
+        embed_pictures=options.embed_pictures,
+        overwrite=options.force,
+    )

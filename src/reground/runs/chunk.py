@@ -1,6 +1,6 @@
 """The unit of a long run: a few scenes in a row, and a file that records those that are done."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,11 +35,13 @@ class Chunk:
 
     def forget_truncated(self) -> list[Path]:
         """Have the images that are cut short made again, and return their paths. Call it while `working`."""
-        entries = self._stored()
-        paths = {at: self.folder / entry["file"] for at, entry in entries.items() if entry["file"]}
-        if truncated := {at: path for at, path in paths.items() if path.exists() and not is_whole(path)}:
-            self._store({at: entry for at, entry in entries.items() if at not in truncated})
+        paths = {at: self.folder / entry["file"] for at, entry in self.entries().items() if entry["file"]}
+        if truncated := {at: path for at, path in paths.items() if not is_whole(path)}:
+            self.forget(truncated)
         return list(truncated.values())
+
+    def forget(self, indices: Collection[int]) -> None:
+        self._store({at: entry for at, entry in self._stored().items() if at not in indices})
 
     def write(self, entries: dict[int, Entry]) -> None:
         """Add entries. That of a deleted image stays as it was, so the image counts again if it is put back."""

@@ -40,15 +40,16 @@ class Shard:
         return items[self.index :: self.count]
 
 
-def check_folder(folder: Path, run: Mapping[str, Any]) -> dict[str, Any]:
+def check_folder(folder: Path, run: Mapping[str, Any], called: Path | None = None) -> dict[str, Any]:
     """Refuse a folder that is neither empty nor begun by `run`. Returns all that was recorded about its run.
 
     `run` holds whatever decides the folder's contents, as values that `describe` takes. None, False and empty values
     are the same as absent ones, so a new option with such a default matches older folders. A file of scenes may grow.
+    Messages name the folder as `called`, if that is given.
     """
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name a folder.")
-    if not (earlier := _recorded(folder)):
+    if not (earlier := recorded_run(folder)):
         if any(not path.name.startswith(".") for path in folder.glob("*")):
             raise InputError(f"{folder} has files that this command did not make. Choose another folder.")
         return {}
@@ -59,7 +60,7 @@ def check_folder(folder: Path, run: Mapping[str, Any]) -> dict[str, Any]:
         before = earlier.get(key)
         if not (run[key].extends(before) if isinstance(run[key], SceneLines) else (before or None) == (value or None)):
             raise InputError(
-                f"{folder} was made with other {key}{_first_change(before, value, run[key])}. "
+                f"{called or folder} was made with other {key}{_first_change(before, value, run[key])}. "
                 "Repeat the command that made it with the same files, or choose another folder."
             )
     return earlier
@@ -69,16 +70,16 @@ def claim_folder(folder: Path, run: Mapping[str, Any], **notes: Any) -> None:
     """Check the folder, and record that it belongs to `run`. `notes` are recorded too, and may change between runs."""
     with alone(folder):
         record = check_folder(folder, run) | describe(run) | notes | {"version": VERSION}
-        if record != _recorded(folder):
+        if record != recorded_run(folder):
             write_json(folder / "run.json", record)
 
 
 def resumed_settings(folder: Path, settings: Settings) -> Settings:
     """`settings` over the defaults under which the folder was begun, if a release has changed those since."""
-    return legacy.run_settings(_recorded(folder), settings)
+    return legacy.run_settings(recorded_run(folder), settings)
 
 
-def _recorded(folder: Path) -> dict[str, Any]:
+def recorded_run(folder: Path) -> dict[str, Any]:
     path = folder / "run.json"
     return check_version(read_json(path), VERSION, str(folder)) if path.is_file() else {}
 
@@ -100,7 +101,7 @@ def alone(folder: Path) -> FileLock:
 
 
 @contextmanager
-def working(folder: Path, shard: Shard) -> Iterator[None]:
+def working(folder: Path, shard: Shard, called: Path | None = None) -> Iterator[None]:
     """Refuse while another run has the same shard, or any shard of another split. A killed run's lock is free."""
     with ExitStack() as held:
         try:
@@ -110,7 +111,9 @@ def working(folder: Path, shard: Shard) -> Iterator[None]:
                     with _lock(folder, path.name):
                         pass
         except Timeout:
-            raise InputError(f"Another run is doing the same work in {folder}. Wait for it, or stop it.") from None
+            raise InputError(
+                f"Another run is doing the same work in {called or folder}. Wait for it, or stop it."
+            ) from None
         yield
 
 

@@ -38,6 +38,9 @@ class Worker(ABC, Generic[Config]):
     def keep(self, chunk: Chunk, index: int, result: Result) -> Entry:
         """Save what is wanted of a result, and say what to record."""
 
+    def sample(self, jobs: Sequence[Job]) -> Iterator[Result]:
+        return self.pipeline.run(jobs, batch_size=len(jobs))
+
     def __call__(self, chunk: Chunk, progress: Progress | None = None) -> None:
         entries = chunk.entries()
         left = sorted((job.size, index, job) for index, job in self.jobs(chunk).items() if index not in entries)
@@ -63,7 +66,7 @@ class Worker(ABC, Generic[Config]):
     def _attempt(self, batch: Sequence[Job]) -> tuple[list[Result], Meter] | None:
         try:
             with Meter(self.pipeline.model.device) as meter:
-                return list(self.pipeline.run(batch, batch_size=len(batch))), meter
+                return list(self.sample(batch)), meter
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says it
                 raise
