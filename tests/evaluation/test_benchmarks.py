@@ -10,10 +10,12 @@ import pytest
 from PIL import Image
 from support import DATA
 
-from reground import InputError
-from reground.evaluation.benchmark import total
-from reground.evaluation.benchmarks import load_benchmark
+from reground import InputError, Region, Scene
+from reground.evaluation.benchmark import Case, percentages, total
+from reground.evaluation.benchmarks import load_benchmark, open_benchmark
+from reground.evaluation.benchmarks.boxes import by_size_and_overlap
 from reground.evaluation.benchmarks.hrs import colour_name
+from reground.evaluation.benchmarks.nsr1k import cases_to_rewrite, write_captions
 from reground.evaluation.layouts import Layouts, read_layouts, score_layouts, with_layouts
 from reground.spec import rasters
 from reground.verification.detection import Detection
@@ -113,7 +115,7 @@ def test_hrs_colour_is_judged_by_label_in_layouts_and_by_hue_in_images(tmp_path)
     assert [score_layouts(benchmark, Layouts({"p": [layout]}))["accuracy"] for layout in layouts] == [100, 0]
     found = [Detection("cat", A, 1), Detection("dog", B, 1)]
     evidence = SimpleNamespace(
-        image=Image.new("RGB", (4, 4), "blue"), detections=found, masks=lambda: np.ones((2, 4, 4), bool)
+        image=Image.new("RGB", (4, 4), "blue"), detections=found, masks=lambda _: np.ones((2, 4, 4), bool)
     )
     assert score(benchmark, [benchmark.score_image(benchmark.cases[0], evidence)]) == {"accuracy": 50}
     assert [colour_name(np.array(hues)) for hues in ([0, 0], [0, 20], [30], [60], [5, 175], [150])] == [
@@ -203,5 +205,42 @@ def test_mask_iou_and_the_mask_that_is_left_out():
     assert ([case.id for case in benchmark.cases], benchmark.notes[0][:19]) == (["0", "1"], "Mask 57 is left out")
     sheep, dog = benchmark.cases[1].scene.regions
     found, mask = [Detection(sheep.phrase, A, 1), Detection(dog.phrase, A, 1)], np.asarray(rasters.decode(sheep.mask))
-    tally = benchmark.score_image(benchmark.cases[1], SimpleNamespace(detections=found, masks=lambda: [mask, mask]))
+    tally = benchmark.score_image(benchmark.cases[1], SimpleNamespace(detections=found, masks=lambda _: [mask, mask]))
     assert score(benchmark, [tally]) == {"mask_iou": 50}
+
+
+def test_brackets_in_a_published_prompt_are_drawn_as_text(reground):
+    counting_scores(
+        reground, COUNTING.replace("steaming", "(hot)"), {"two mugs, (hot)": {"labels": ["cup"], "boxes": [A]}}
+    )
+    case = open_benchmark("hrs-counting", Path(), Path("layouts.json"), None).cases[0]
+    assert (case.scene.prompt, len(case.scene.regions)) == (r"two mugs, \(hot\)", 1)
+
+
+def test_boxes_are_grouped_by_size_and_by_how_much_of_them_is_covered():
+    boxes = [(0, 0, 0.5, 0.5), (0.4, 0.4, 0.5, 0.6), (0.7, 0.7, 1, 1)]
+    case = Case("0", Scene(prompt="", regions=[Region(phrase="cat", box=box) for box in boxes]), ("cat",), None)
+    scores = percentages(by_size_and_overlap(case, [0.9, 0.4, 0.6]))
+    assert {name.removeprefix("mean_iou "): value for name, value in scores.items() if "iou" in name} == pytest.approx(
+        {"large": 90, "small": 40, "medium": 60, "light overlap": 90, "heavy overlap": 40, "no overlap": 60}
+    )
+    assert (scores["instance_success small"], scores["instance_success medium"]) == (0, 100)
+
+
+def test_captions_are_kept_when_the_language_model_fails(tmp_path):
+    cases, path, asked = cases_to_rewrite(EXCERPTS, "spatial")[:3], tmp_path / "captions.json", []
+
+    def embellish(prompt):
+        asked.append(prompt)
+        if len(asked) == 3:
+            raise KeyboardInterrupt
+        return prompt.upper()
+
+    planner = SimpleNamespace(chat=SimpleNamespace(name="m"), embellish=embellish)
+    with pytest.raises(KeyboardInterrupt):
+        write_captions(path, cases, planner, False, list)
+    write_captions(path, cases, planner, False, list)
+    assert (len(asked), json.loads(path.read_text())["captions"]) == (4, {c.id: c.scene.prompt.upper() for c in cases})
+    planner.chat.name = "another"
+    with pytest.raises(InputError, match="written by m"):
+        write_captions(path, cases, planner, False, list)

@@ -10,14 +10,15 @@ import pytest
 import tiny_judges
 import torch
 from PIL import Image
+from reground.evaluation.benchmarks import load_benchmark
+from reground.evaluation.benchmarks.boxes import instance_success
 from support import DATA, PETS
 
 from reground import InputError, Pipeline, Settings
 from reground.evaluation import judges
 from reground.evaluation.benchmark import Benchmark, Case, percentages, share
-from reground.evaluation.benchmarks import load_benchmark
-from reground.evaluation.benchmarks.boxes import instance_success
 from reground.evaluation.images import evaluate_images
+from reground.evaluation.rows import Row
 from reground.evaluation.scoring import ScoredImage, Scorer
 from reground.evaluation.summary import summarize_variants
 
@@ -31,7 +32,7 @@ def values(results):
 
 
 def test_grounding_wins_on_shapes_and_the_report_stands_alone(reground):
-    results = json.loads(reground(*SHAPES, "--gammas", 0, 1)[1])
+    results = json.loads(reground(*SHAPES, "--gammas", 0, 1, "--wiring", "sequential", "--methods", "none")[1])
     plain, grounded = values(results)
     assert plain["instance_success"] < 30 < 70 < min(grounded["instance_success"], grounded["ap50"])
     assert results["variants"][1]["scores"]["instance_success"]["difference_interval"][0] > 0
@@ -69,18 +70,12 @@ def test_an_interrupted_run_resumes_and_another_is_refused(reground, monkeypatch
     assert "did not make" in reground(*command, "-o", ".")[2]
 
 
-def test_a_sweep_is_the_same_command(reground):
-    sweep = ("--methods", "refocus:iterations=1", "refocus:iterations=2")
-    results = json.loads(reground(*SHAPES, "--limit", 1, "--steps", 2, "--gamma", 0, *sweep)[1])
-    assert [row["label"] for row in results["variants"]] == [f"no grounding + {method}" for method in sweep[1:]]
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (("images", "coco"), "coco2014, coco2017"),
         (("images", "coco2017"), "--data"),
-        (("images", "tifa", "--data", DATA / "benchmarks"), "Add --layouts"),
+        (("images", "tifa", "--data", DATA / "benchmarks"), "(--layouts)"),
         (("images", "shapes", "--judge", "yolo=x"), "The roles are"),
         (("images", "shapes", "--metrics", "fid"), "--reference"),
         (
@@ -108,11 +103,13 @@ def test_differences_are_paired():
     """A steady gain of a point is clear, although the cases differ by far more."""
     scores = np.linspace(0, 0.9, 30)
     benchmark = Benchmark([Case("", PETS, (), None)] * 30, percentages, None, has_layouts=False)
-    marks = {
+    scored = {
         name: [ScoredImage(share("score", value + gain), pick=100 * gain) for value in scores]
         for name, gain in (("a", 0), ("b", 0.01))
     }
-    _, better = (row["scores"] for row in summarize_variants(benchmark, marks, (1, 1)))
+    _, better = (
+        row["scores"] for row in summarize_variants(benchmark, [Row({}, images) for images in scored.values()])
+    )
     assert better["score"]["difference_interval"] == pytest.approx([1, 1])
     assert np.diff(better["score"]["interval"]) == pytest.approx(2 * 1.96 * 100 * scores.std() / 30**0.5, rel=0.15)
     assert (better["pick_wins"]["value"], better["pick_preference"]["value"]) == pytest.approx(
@@ -133,7 +130,7 @@ def test_every_metric_runs_on_a_model_of_its_class_and_prompts_stay_text(gligen,
     results = evaluate_images(
         pipeline,
         Benchmark(cases, percentages, instance_success),
-        {"<b>": Settings(steps=1), "other": Settings(steps=2)},
+        [("<b>", Settings(steps=1)), ("other", Settings(steps=2))],
         tmp_path / "run",
         metrics=list(names),
         judges=names,

@@ -1,20 +1,19 @@
-"""Score layouts, detections or generated images on the papers' benchmarks."""
+"""Score layouts, detections or generated images on the papers' benchmarks or your scenes."""
 
 import json
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reground.cli.console import progress_bar, warn
 from reground.cli.dataset import add_runner_arguments, read_runner, report_unfinished
 from reground.cli.plan import add_llm_arguments, load_planner
-from reground.cli.request import add_model_arguments, add_settings_arguments, load_pipeline, read_settings, read_source
-from reground.cli.variants import add_variant_arguments, read_variants
+from reground.cli.request import add_model_arguments, add_settings_arguments, read_settings, read_source
+from reground.cli.variants import add_variant_arguments, read_axes, read_variants
 from reground.errors import InputError
-from reground.evaluation.options import JUDGES, METRICS
-from reground.evaluation.variants import labelled
-from reground.formats.files import check_writable, write_json
+from reground.evaluation.options import JUDGES, METRICS, default_metrics
+from reground.formats.files import check_writable
+from reground.runs.loader import Loader
 from reground.spec.values import quoted
 
 if TYPE_CHECKING:
@@ -30,7 +29,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         )
         command.set_defaults(kind=kind)
         if kind is not detections:
-            command.add_argument("benchmark", metavar="BENCHMARK", help="such as shapes, coco2017 or hrs-spatial")
+            command.add_argument(
+                "benchmark", metavar="BENCHMARK", help="such as shapes or coco-mig, or a .jsonl file of scenes"
+            )
             command.add_argument("--data", type=Path, metavar="DIR", help="the folder of the published files")
             command.add_argument("--limit", type=int, metavar="N", help="take this many cases, evenly spread")
         if kind in (layouts, detections, images):
@@ -55,6 +56,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     command.add_argument(
         "--judge", action="append", default=[], metavar="ROLE=MODEL", help=f"for one of {', '.join(JUDGES)}"
     )
+    command.add_argument("--seeds", type=int, default=1, metavar="N", help="images a case; default 1")
+    command.add_argument(
+        "--images", type=Path, action="append", default=[], metavar="DIR", help="score these pictures too; repeatable"
+    )
+    command.add_argument("--baseline", type=int, default=1, metavar="ROW", help="differences are from it; default 1")
     add_variant_arguments(command, gammas=(1, 0.5, 0.3, 0.2, 0.1))
     add_runner_arguments(command)
     add_settings_arguments(command)
@@ -62,7 +68,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add_llm_arguments(parsers[captions])
     parsers[captions].add_argument("--device", help="for a local model; by default the fastest")
-    parsers[captions].add_argument("--force", action="store_true", help="replace the captions that are there")
+    parsers[captions].add_argument(
+        "--force", action="store_true", help="write every caption again; otherwise the run resumes"
+    )
 
 
 def run(options: Namespace) -> int:
@@ -102,35 +110,31 @@ def _fraction(score: Any) -> str:
 
 
 def images(options: Namespace) -> None:
-    """Generate under several settings on shared seeds, score, and write a report."""
-    from reground.evaluation.layouts import read_layouts, with_layouts
+    """Generate under several settings on shared seeds, score, and write tables and a report."""
+    from reground.evaluation.benchmarks import open_benchmark
 
-    benchmark, settings, judges = _benchmark(options), read_settings(options), _judges(options.judge)
-    if benchmark.has_layouts == bool(options.layouts):
-        advice = (
-            "has its own layouts. Leave out --layouts" if options.layouts else "has only prompts. Add --layouts FILE"
-        )
-        raise InputError(f"{options.benchmark} {advice}.")
-    if options.layouts:
-        benchmark = with_layouts(benchmark, read_layouts(options.layouts))
-    on_shapes, variants = options.benchmark.startswith("shapes"), read_variants(settings, options)
-    folder = options.output or Path(f"evaluation-{options.benchmark}")
+    benchmark = open_benchmark(options.benchmark, options.data, options.layouts, options.limit)
+    settings, judges, runner = read_settings(options), _judges(options.judge), read_runner(options)
+    asks_to_draw = read_axes(options) or settings.given or not options.images
+    variants = read_variants(settings, options) if asks_to_draw else []
+    folder = options.output or Path(f"evaluation-{benchmark.name}")
     check_writable(folder / "results.json", overwrite=True)
-    options.model = options.model or ("shapes" if on_shapes else None)
+    options.model = options.model or ("shapes" if benchmark.name.startswith("shapes") else None)
+    source = read_source(options)
 
-    runner = read_runner(options)
-    pipeline = load_pipeline(read_source(options), settings, options)
     from reground.evaluation.images import evaluate_images
+    from reground.evaluation.tables import score_groups
 
-    named = labelled(pipeline, [case.scene for case in benchmark.cases], variants)
-    with progress_bar(len(benchmark.cases) * len(named), "image") as bar:
+    with progress_bar(len(benchmark.cases) * options.seeds * (len(variants) + len(options.images)), "image") as bar:
         results = evaluate_images(
-            pipeline,
+            Loader(source, options.device, not options.no_safety_checker, options.offload),
             benchmark,
-            named,
+            [(None, variant) for variant in variants],
             folder,
-            name=options.benchmark,
-            metrics=sorted(set(options.metrics)) if options.metrics is not None else [] if on_shapes else ["clip"],
+            images=[(None, path) for path in options.images],
+            seeds=options.seeds,
+            baseline=options.baseline,
+            metrics=default_metrics(benchmark.name, source.model) if options.metrics is None else options.metrics,
             judges=judges,
             reference=options.reference,
             runner=runner,
@@ -143,9 +147,17 @@ def images(options: Namespace) -> None:
     if options.json:
         print(json.dumps(results))
         return
+    overall = score_groups(results["variants"])[""]
     for row in results["variants"]:
-        print(f"{row['label']}: " + ", ".join(f"{name} {score['value']:.1f}" for name, score in row["scores"].items()))
+        print(
+            f"{row['label']}: "
+            + ", ".join(f"{name} {_percent(row['scores'][name])}" for name in overall if name in row["scores"])
+        )
     print(f"saved {folder / 'report.html'}")
+
+
+def _percent(score: dict[str, Any]) -> str:
+    return f"{score['value']:.1f}" + (" ({:.0f}-{:.0f})".format(*score["interval"]) if score.get("interval") else "")
 
 
 def prompts(options: Namespace) -> None:
@@ -156,36 +168,27 @@ def prompts(options: Namespace) -> None:
 def captions(options: Namespace) -> None:
     """Have a language model rewrite NSR-1K's captions, which makes NSR-1K-GPT."""
     from reground.evaluation.benchmark import find_file
-    from reground.evaluation.benchmarks.nsr1k import cases_to_rewrite, rewritten_file
+    from reground.evaluation.benchmarks import spread
+    from reground.evaluation.benchmarks.nsr1k import cases_to_rewrite, rewritten_file, write_captions
 
     task = options.benchmark.removeprefix("nsr1k-gpt-")
     if task not in ("counting", "spatial"):
         raise InputError(
             f"{quoted(options.benchmark)} has no rewritten captions. Use nsr1k-gpt-counting or nsr1k-gpt-spatial."
         )
-    cases = _spread(cases_to_rewrite(options.data, task), options.limit)
+    cases = spread(cases_to_rewrite(options.data, task), options.limit)
     path = find_file(options.data, f"{task}.val.json").with_name(rewritten_file(task))
-    check_writable(path, overwrite=options.force)
-    planner, written = load_planner(options), {}
+    check_writable(path, overwrite=True)
+    planner = load_planner(options)
     with progress_bar(len(cases), "caption") as bar:
-        for case in cases:
-            written[case.id] = planner.embellish(case.scene.prompt)
-            bar.update()
-    write_json(path, {"model_written": True, "model": planner.chat.name, "captions": written})
+        write_captions(path, cases, planner, options.force, bar.update)
     print(f"saved {path}")
 
 
 def _benchmark(options: Namespace) -> "Benchmark":
     from reground.evaluation.benchmarks import load_benchmark
 
-    benchmark = load_benchmark(options.benchmark, options.data)
-    return replace(benchmark, cases=_spread(benchmark.cases, options.limit))
-
-
-def _spread(cases: Any, limit: int | None) -> Any:
-    if limit is not None and limit < 1:
-        raise InputError(f"--limit is {limit}. Use 1 or more.")
-    return [cases[at * len(cases) // limit] for at in range(limit)] if limit and limit < len(cases) else cases
+    return load_benchmark(options.benchmark, options.data, options.limit)
 
 
 def _judges(pairs: list[str]) -> dict[str, str]:

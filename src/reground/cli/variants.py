@@ -3,12 +3,12 @@
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from itertools import product
+from typing import Any
 
 from reground.errors import InputError
-from reground.spec.settings import Settings
-
-MOST_VARIANTS = 32
+from reground.evaluation.sweeps import sweep
+from reground.spec.settings import PRESETS, Settings
+from reground.spec.values import quoted
 
 
 def add_variant_arguments(parser: ArgumentParser, gammas: Sequence[float]) -> None:
@@ -19,29 +19,48 @@ def add_variant_arguments(parser: ArgumentParser, gammas: Sequence[float]) -> No
     axes.add_argument("--wirings", nargs="+", metavar="WIRING")
     axes.add_argument("--gammas", nargs="+", metavar="GAMMA")
     axes.add_argument("--methods", dest="method_sets", nargs="+", metavar="METHOD", help="none, NAME, or NAME+NAME")
+    axes.add_argument(
+        "--sweep", action="append", default=[], metavar="FIELD=A,B", help="a setting or METHOD.PARAMETER; repeatable"
+    )
     parser.set_defaults(default_gammas=gammas)
 
 
 def read_variants(shared: Settings, options: Namespace) -> list[Settings]:
-    wirings, gammas = options.wirings, options.gammas
-    for flag, one, several in (("wiring", options.wiring, wirings), ("gamma", options.gamma, gammas)):
-        if one and several:
-            raise InputError(f"--{flag} and --{flag}s contradict each other. Keep one.")
-    if not (wirings or gammas or options.method_sets):
-        wirings = [options.wiring] if options.wiring else ["sequential", "parallel"]
-        gammas = [options.gamma] if options.gamma else options.default_gammas
-    # A plus joins methods only before a letter, since one may also stand in a number such as 1e+2.
-    method_sets = [re.split(r"\+(?=[a-z])", methods) for methods in options.method_sets or ["none"]]
-    variants = [
-        shared.replace(
-            wiring=wiring or shared.given.get("wiring"),
-            gamma=shared.given.get("gamma") if gamma is None else gamma,
-            methods=[*shared.methods, *methods],
-        )
-        for wiring, gamma, methods in product(wirings or [None], gammas or [None], method_sets)
-    ]
-    if len(variants) > MOST_VARIANTS:
-        raise InputError(
-            f"That makes {len(variants)} variants, and the limit is {MOST_VARIANTS}. Compare fewer settings."
-        )
+    """With no axis, wiring and gamma vary, unless a flag or the preset sets them."""
+    if not (axes := read_axes(options)):
+        preset = PRESETS.get(options.preset, {})
+        usual = {"wiring": ["sequential", "parallel"], "gamma": options.default_gammas}
+        axes = {field: values for field, values in usual.items() if not getattr(options, field) and field not in preset}
+    variants = [settings for _, settings in sweep([shared], axes)]
+    if methods := [method for settings in variants for method in settings.methods]:
+        from reground.methods.registry import build_methods  # needs PyTorch
+
+        for method in dict.fromkeys(methods):
+            build_methods([method], {})  # a bad parameter should not have to wait for a download
     return variants
+
+
+def read_axes(options: Namespace) -> dict[str, Sequence[Any]]:
+    flags = {"wiring": options.wirings, "gamma": options.gammas, "methods": options.method_sets}
+    axes = {field: values for field, values in flags.items() if values}
+    for text in options.sweep:
+        name, _, listed = (part.strip() for part in text.partition("="))
+        method, dot, key = name.rpartition(".")
+        field, values = method + dot + key.replace("-", "_"), [value.strip() for value in listed.split(",")]
+        field = "methods" if field == "method" else field
+        if not field or not all(values):
+            raise InputError(f"Cannot read the sweep {quoted(text)}. Write FIELD=A,B, such as cfg=3,7.5.", "sweep")
+        if field in axes:
+            raise InputError(f"{field} is varied twice. Give all its values in one place.", "sweep")
+        axes[field] = values
+    for field in axes.keys() & Settings.model_fields.keys() - {"methods"}:
+        if getattr(options, field) is not None:
+            raise InputError(f"--{field.replace('_', '-')} and several values of it contradict each other. Keep one.")
+    return {field: [_value(field, text, options) for text in texts] for field, texts in axes.items()}
+
+
+def _value(field: str, text: str, options: Namespace) -> Any:
+    if field == "methods":
+        # A plus joins methods only before a letter, since one may also stand in a number such as 1e+2.
+        return [*(options.methods or ()), *re.split(r"\+(?=[a-z])", text)]
+    return None if text == "none" else text.split("+") if field == "classes" else text

@@ -56,18 +56,16 @@ def class_precisions(truth: Coco, results: Sequence[Coco]) -> NDArray[np.float64
     return np.where(scores < 0, np.nan, scores)
 
 
-def coco_truth(cases: Sequence[Case], size: tuple[int, int]) -> Coco:
+def coco_truth(cases: Sequence[Case], sizes: Sequence[tuple[int, int]]) -> Coco:
     """The requested boxes as COCO annotations for the images 000000.png, 000001.png and so on."""
     classes = _class_ids(cases)
-    boxes = [
-        (at, region.phrase, box)
-        for at, case in enumerate(cases)
-        for region, box in zip(case.scene.regions, case.scene.boxes, strict=True)
+    records = [
+        _record(at, classes[name], box, sizes[at]) for at, case in enumerate(cases) for name, box in case.objects
     ]
-    records = [_record(at, classes[phrase], box, size) for at, phrase, box in boxes]
     return {
         "images": [
-            {"id": at, "file_name": f"{at:06}.png", "width": size[0], "height": size[1]} for at in range(len(cases))
+            {"id": at, "file_name": f"{at:06}.png", "width": width, "height": height}
+            for at, (width, height) in enumerate(sizes)
         ],
         "categories": [{"id": number, "name": name} for name, number in classes.items()],
         "annotations": [
@@ -87,7 +85,7 @@ def coco_results(cases: Sequence[Case], detections: Sequence[Sequence[Detection]
 
 
 def _class_ids(cases: Sequence[Case]) -> dict[str, int]:
-    names = (name for case in cases for name in (*case.classes, *(region.phrase for region in case.scene.regions)))
+    names = (name for case in cases for name in (*case.classes, *dict(case.objects)))
     return {name: number for number, name in enumerate(dict.fromkeys(names), 1)}
 
 

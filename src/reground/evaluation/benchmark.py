@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reground.errors import InputError, ReGroundError
+from reground.spec.boxes import Box
 from reground.spec.scene import Scene
 from reground.verification.detection import Detection
 
@@ -28,6 +30,15 @@ class Case(Generic[Truth]):
     classes: tuple[str, ...]  # what a detector looks for
     truth: Truth
     level: int = 0  # of difficulty
+    region_classes: tuple[str, ...] = ()  # one for each region, if the phrases say more than a class
+    place: str = ""  # in the user's file, for messages
+
+    @cached_property
+    def objects(self) -> list[tuple[str, Box]]:
+        """The class and box of everything that is to be drawn."""
+        regions = self.scene.regions
+        names = self.region_classes or [region.phrase for region in regions]
+        return [(names[at], box) for at, box in enumerate(self.scene.boxes) if regions[at].action == "draw"]
 
 
 class Evidence(Protocol):
@@ -36,8 +47,8 @@ class Evidence(Protocol):
     image: Image.Image
     detections: list[Detection]  # those at or above the detector's threshold, best first
 
-    def masks(self) -> list[NDArray[np.bool_]]:
-        """One for each detection."""
+    def masks(self, boxes: Sequence[Box]) -> list[NDArray[np.bool_]]:
+        """Of the object in each box."""
 
     def answer(self, question: str, choices: Sequence[str]) -> str: ...
 
@@ -51,6 +62,7 @@ class Benchmark(Generic[Truth]):
     has_layouts: bool = True
     needs: tuple[str, ...] = ()  # models beyond the detector
     notes: list[str] = field(default_factory=list)  # what was left out or changed, for the report
+    name: str = "scenes"
 
 
 def total(tallies: Sequence[Mapping[str, float]]) -> Tally:

@@ -1,144 +1,160 @@
-"""Generating a benchmark's images under several settings and scoring them, in a folder that can be resumed."""
+"""Drawing and scoring a benchmark's images under several settings, in a folder that can be resumed and added to."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reground.engine.job import Job
-from reground.errors import InputError, blaming
-from reground.evaluation.average_precision import coco_truth
+from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark
-from reground.evaluation.report import write_report
-from reground.evaluation.scoring import ScoredImage, Scorer
+from reground.evaluation.options import JUDGES, METRICS, MOST_SEEDS
+from reground.evaluation.pictures import match_pictures, pictures_in
+from reground.evaluation.report import write_results
+from reground.evaluation.rows import read_rows
 from reground.evaluation.summary import summarize_variants
-from reground.formats.files import write_json
+from reground.evaluation.variant_folders import Variant, place, stored_variants
+from reground.evaluation.worker import EvaluationWorker, Origin, Scoring, Survey, VariantChunk
 from reground.pipeline import Pipeline
-from reground.result import Result
-from reground.runs.chunk import Chunk, Entry, chunks_of, entries_of
-from reground.runs.folder import alone, claim_folder, working
+from reground.runs.chunk import chunks_of
+from reground.runs.folder import alone, check_folder, claim_folder, resumed_settings, working
 from reground.runs.identity import digest
+from reground.runs.loader import Loader
 from reground.runs.runner import Runner
-from reground.runs.worker import Progress, Worker
-from reground.spec import rasters
+from reground.runs.worker import Progress
 from reground.spec.settings import Settings
-from reground.verification.detection import Detection
-
-
-@dataclass(frozen=True)
-class _Plan:
-    benchmark: Benchmark
-    variants: Mapping[Path, Settings]  # by their folders
-    metrics: Collection[str]
-    judges: Mapping[str, str]
-
-
-class _Marker(Worker[_Plan]):
-    def __init__(self, pipeline: Pipeline, plan: _Plan, batch_size: int | None = None) -> None:
-        super().__init__(pipeline, plan, batch_size)
-        detector = pipeline.detector if any(case.classes for case in plan.benchmark.cases) else None
-        self.scorer = Scorer(plan.benchmark, detector, plan.metrics, plan.judges, pipeline.model.device)
-
-    def jobs(self, chunk: Chunk) -> dict[int, Job]:
-        return _jobs(self.pipeline, self.plan.benchmark, self.plan.variants[chunk.folder], chunk.indices)
-
-    def keep(self, chunk: Chunk, index: int, result: Result) -> Entry:
-        mark, file = self.scorer(self.plan.benchmark.cases[index], result.image), f"{index:06}.png"
-        if not result.flagged:
-            result.save(chunk.folder / file)
-        return asdict(mark) | {"flagged": result.flagged, "file": None if result.flagged else file}
+from reground.spec.values import quoted
 
 
 def evaluate_images(
-    pipeline: Pipeline,
+    model: Pipeline | Loader,
     benchmark: Benchmark,
-    variants: Mapping[str, Settings],
+    variants: Sequence[tuple[str | None, Settings]],
     folder: Path,
     *,
-    name: str = "benchmark",
+    images: Sequence[tuple[str | None, Path]] = (),
+    seeds: int = 1,
+    baseline: int = 1,
     metrics: Collection[str] = (),
     judges: Mapping[str, str] | None = None,
     reference: Path | None = None,
     runner: Runner | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any] | None:
-    """Write the images, `results.json` and `report.html`. Returns the results, or None while shards have work left.
+    """Write the images, the tables and the report. Returns the results, or None while shards have work left.
 
-    Case `k` gets `seed + k` in every variant. The seed is 0 unless it is given.
+    Each variant and each folder of `images` comes with its title, if it has one. `baseline` counts rows from 1.
     """
-    folder, runner, count = folder.absolute(), runner or Runner(), len(benchmark.cases)
-    jobs = {label: _jobs(pipeline, benchmark, settings, range(count)) for label, settings in variants.items()}
-    real = _reference_pictures(reference, count) if "fid" in metrics else []
-    # Named by their settings, so that a later run with more variants reuses these.
-    folders = {label: folder / digest(own[0].settings.model_dump(mode="json")) for label, own in jobs.items()}
-    plan = _Plan(benchmark, {folders[label]: own for label, own in variants.items()}, metrics, judges or {})
-    marker = _Marker(pipeline, plan, runner.batch_size)
+    folder, runner, cases = folder.absolute(), runner or Runner(), benchmark.cases
+    scoring = Scoring(benchmark, sorted(set(metrics)), judges or {})
+    _check_request(scoring, seeds, len(variants) + len(images))
+    real = _reference_pictures(reference, len(cases)) if "fid" in metrics else []
+    drawn = [resumed_settings(folder, settings) for _, settings in variants]
+    given = [match_pictures(path, cases, seeds) for _, path in images]
+    check_folder(folder, {})
+    before = stored_variants(folder)
 
-    run = {
-        "benchmark": name,
-        "model": pipeline.model.source.relative_to(folder).model_dump(exclude_none=True),
-        "judges": {
-            role: Path(own).name if Path(own).is_absolute() else own for role, own in marker.scorer.names.items()
-        },
-    }
-    cases = digest([(case.id, case.scene.model_dump_json(), repr(case.truth)) for case in benchmark.cases])
-    claim_folder(folder, run | {"cases": cases})
-    chunks = [chunk for own in plan.variants for chunk in chunks_of(own, count)]
-    with working(folder, runner.shard):
-        pending = runner.pending(chunks)
-        if progress:
-            progress(len(variants) * count - sum(chunk.left() for chunk in pending))
-        runner.run(marker, pending, progress)
-    with alone(folder):
+    with runner.pool(EvaluationWorker, scoring, model) as pool:
+        survey = pool.ask(lambda worker: worker.survey(drawn, before))
+        wanted = [variant.replace(title=title) for variant, (title, _) in zip(survey.wanted, variants, strict=True)]
+        for (title, path), pictures in zip(images, given, strict=True):
+            wanted.append(Variant(title=title or path.resolve().name, pictures=digest(pictures)))
+        _check_baseline(
+            baseline, len({repr(one.identity(survey.labeller)) for one in (*survey.stored.values(), *wanted)})
+        )
+        _claim(folder, scoring, survey)
+        with alone(folder):
+            paths = place(folder, stored_variants(folder) | survey.stored, wanted, survey.labeller)
+        chunks = _chunks(dict(zip(paths, [*drawn, *given], strict=True)), len(cases) * seeds)
+        with working(folder, runner.shard):
+            truncated = [path for chunk in runner.shard.share(chunks) for path in chunk.forget_truncated()]
+            pending = runner.pending(chunks)
+            if progress:
+                progress(len(wanted) * len(cases) * seeds - sum(chunk.left() for chunk in pending))
+            pool.run(pending, progress)
         if any(chunk.left() for chunk in chunks):
             return None
-        size = next(iter(jobs.values()))[0].size
-        marks = {
-            label: [_mark(entry) for _, entry in entries_of(chunks_of(own, count))] for label, own in folders.items()
+        features = pool.ask(lambda worker: worker.features(real)) if real else []
+
+    with alone(folder):
+        stored = stored_variants(folder)
+        stored |= {
+            path: stored[path].replace(settings=old.settings) for path, old in survey.stored.items() if path in stored
         }
-        real_features = [marker.scorer.judges["fid"](rasters.read_picture(path)) for path in real]
-        rows = summarize_variants(benchmark, marks, size, real_features)
-        for row in rows:
-            row |= {
-                "folder": folders[row["label"]].name,
-                "settings": jobs[row["label"]][0].settings.model_dump(mode="json"),
-            }
-        device = (
-            "a Ray cluster"
-            if runner.ray
-            else f"{pipeline.model.device.type}, {pipeline.model.dtype}".replace("torch.", "")
-        )
-        results = run | {"device": device, "cases": count, "notes": benchmark.notes + _notes(jobs), "variants": rows}
-        if benchmark.has_layouts:
-            write_json(folder / "truth.json", coco_truth(benchmark.cases, size))
-        write_json(folder / "results.json", results)
-        write_report(folder, results, benchmark.cases)
+        rows, notes = read_rows(stored, wanted, survey.labeller, len(cases))
+        _check_baseline(baseline, len(rows))
+        notes += [f"{path} was cut short, and was made again." for path in truncated]
+        results = {
+            "benchmark": benchmark.name,
+            "model": survey.model.relative_to(folder).model_dump(exclude_none=True),
+            "judges": {
+                role: Path(name).name if Path(name).is_absolute() else name for role, name in survey.judges.items()
+            },
+            "device": "a Ray cluster" if runner.ray else survey.device,
+            "cases": len(cases),
+            "baseline": baseline,
+            "notes": benchmark.notes + notes + _warning_notes(survey.warnings),
+            "variants": summarize_variants(benchmark, rows, survey.threshold, baseline - 1, features),
+        }
+        write_results(folder, results, benchmark)
     return results
 
 
-def _jobs(pipeline: Pipeline, benchmark: Benchmark, settings: Settings, indices: range) -> dict[int, Job]:
-    settings, jobs = settings.replace(seed=settings.seed or 0), {}
-    for index in indices:
-        with blaming(f"Case {benchmark.cases[index].id}"):
-            jobs[index] = pipeline.prepare(benchmark.cases[index].scene, settings, index)
-    return jobs
+def _check_request(scoring: Scoring, seeds: int, variants: int) -> None:
+    if not variants:
+        raise InputError("There is nothing to evaluate. Give at least one variant, or a folder of images.")
+    if not 1 <= seeds <= MOST_SEEDS:
+        raise InputError(f"The number of seeds is {seeds}. Use 1 to {MOST_SEEDS}.", "seeds")
+    for kind, given, known in (("metric", scoring.metrics, METRICS), ("judge", scoring.judges, JUDGES)):
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(f"Unknown {kind} {quoted(unknown[0])}. Use one of: {', '.join(known)}.", f"{kind}s")
+    if (
+        not scoring.metrics
+        and not scoring.benchmark.needs
+        and not any(case.classes for case in scoring.benchmark.cases)
+    ):
+        raise InputError("No scene has a region, so there is nothing to score. Add regions, or a metric.", "metrics")
 
 
-def _notes(jobs: Mapping[str, Mapping[int, Job]]) -> list[str]:
-    given = (warning for own in jobs.values() for job in own.values() for warning in job.warnings)
-    warnings = [warning for warning in dict.fromkeys(given) if "Nothing places" not in warning]
+def _check_baseline(baseline: int, rows: int) -> None:
+    if not 1 <= baseline <= rows:
+        raise InputError(f"The baseline is row {baseline}, and the table has {rows}. Use 1 to {rows}.", "baseline")
+
+
+def _claim(folder: Path, scoring: Scoring, survey: Survey) -> None:
+    """Refuse a folder whose scores came from other weights, judges or cases."""
+    cases, judges = scoring.benchmark.cases, dict[str, str | Path]()
+    for role, name in survey.judges.items():
+        is_local = Path(name).is_absolute() if role == "detector" else Path(name).exists()
+        judges[role] = Path(name) if is_local else name
+    run = {
+        "benchmark": scoring.benchmark.name,
+        "model": survey.model,
+        "judges": judges,
+        "cases": [case.scene for case in cases],
+    }
+    # Not part of `run`, because the folders of release 0.1.0 lack it.
+    truth = digest([[(case.classes, case.truth) for case in cases], scoring.judges.get("choices")])
+    if check_folder(folder, run).get("truth", truth) != truth:
+        raise InputError(f"{folder} was scored against other labels or by other rules. Choose another folder.")
+    claim_folder(folder, run, truth=truth)
+
+
+def _chunks(origins: Mapping[Path, Origin], count: int) -> list[VariantChunk]:
+    """Given pictures come first, so that a bad one is named before anything is drawn."""
+    return [
+        VariantChunk(path, chunk.indices, origin=origin)
+        for path, origin in sorted(origins.items(), key=lambda item: isinstance(item[1], Settings))
+        for chunk in chunks_of(path, count if isinstance(origin, Settings) else len(origin))
+    ]
+
+
+def _warning_notes(warnings: Sequence[str]) -> list[str]:
+    """A variant with nothing to place its regions is a baseline, not a mistake."""
+    warnings = [warning for warning in warnings if "Nothing places" not in warning]
     return [f"{len(warnings)} different warnings were given, such as: {warnings[0]}"] if warnings else []
 
 
 def _reference_pictures(reference: Path | None, cases: int) -> list[Path]:
-    pictures = (
-        sorted(path for path in reference.glob("*") if path.suffix.lower() in rasters.SUFFIXES) if reference else []
-    )
+    pictures = pictures_in(reference) if reference else []
     if min(len(pictures), cases) < 2:
         raise InputError("FID needs at least two cases, and a folder with at least two real pictures.", "reference")
     return pictures
-
-
-def _mark(entry: Entry) -> ScoredImage:
-    fields = {key: value for key, value in entry.items() if key not in ("file", "detections")}
-    return ScoredImage(**fields, detections=[Detection(**found) for found in entry["detections"]])

@@ -12,8 +12,11 @@ from PIL import Image
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, Tally, share
 from reground.evaluation.options import JUDGES
+from reground.spec.boxes import Box
+from reground.spec.prompts import plain
 from reground.spec.values import quoted
 from reground.verification.detection import Detection, Detector
+from reground.verification.segmentation import load_segmenter
 
 
 @dataclass
@@ -40,9 +43,6 @@ class Scorer:
         judges: Mapping[str, str],
         device: torch.device,
     ) -> None:
-        from reground.evaluation import judges as kinds  # both are slow to import
-        from reground.verification.sam import Sam
-
         self._benchmark, self._detector, names = benchmark, detector, JUDGES | dict(judges)
         self._labels: dict[str, frozenset[str]] = {}
         for name in dict.fromkeys(name for case in benchmark.cases for name in case.classes):
@@ -51,14 +51,7 @@ class Scorer:
                 raise InputError(
                     f"The detector cannot know the class {quoted(name)}. Choose another detector.", "detector"
                 )
-        makers = {
-            "clip": lambda: kinds.Similarity(names["clip"], device),
-            "pickscore": lambda: kinds.Similarity(names["pickscore"], device),
-            "fid": lambda: kinds.Inception(names["fid"], device),
-            "masks": lambda: Sam(names["masks"], device).predict,
-            "answers": lambda: kinds.Answerer(names["answers"], names["choices"], device),
-        }
-        self.judges: dict[str, Any] = {role: makers[role]() for role in (*metrics, *benchmark.needs)}
+        self.judges = {role: _load_judge(role, names, device) for role in (*metrics, *benchmark.needs)}
         self.names = {role: names[role] for role in self.judges} | ({"detector": detector.name} if detector else {})
 
     def __call__(self, case: Case, image: Image.Image) -> ScoredImage:
@@ -74,12 +67,23 @@ class Scorer:
             self._benchmark.score_image(case, _Evidence(image, confident, self.judges)), detections[:100]
         )
         if "clip" in self.judges:
-            scored.tally |= share("clip_score", self.judges["clip"](image, case.scene.prompt)[0])
+            scored.tally |= share("clip_score", self.judges["clip"](image, plain(case.scene.prompt))[0])
         if "pickscore" in self.judges:
-            scored.pick = self.judges["pickscore"](image, case.scene.prompt)[1]
+            scored.pick = self.judges["pickscore"](image, plain(case.scene.prompt))[1]
         if "fid" in self.judges:
             scored.features = self.judges["fid"](image)
         return scored
+
+
+def _load_judge(role: str, names: Mapping[str, str], device: torch.device) -> Any:
+    if role == "masks":
+        segmenter = load_segmenter(names[role], device)
+        return getattr(segmenter, "predict", segmenter)  # SAM's masks as they are, not cut to their boxes
+    from reground.evaluation import judges  # slow to import
+
+    if role == "answers":
+        return judges.Answerer(names[role], names["choices"], device)
+    return (judges.Inception if role == "fid" else judges.Similarity)(names[role], device)
 
 
 @dataclass
@@ -88,8 +92,8 @@ class _Evidence:
     detections: list[Detection]
     judges: Mapping[str, Any]
 
-    def masks(self) -> list[NDArray[np.bool_]]:
-        return list(self.judges["masks"](self.image, [detection.box for detection in self.detections]))
+    def masks(self, boxes: Sequence[Box]) -> list[NDArray[np.bool_]]:
+        return list(self.judges["masks"](self.image, boxes))
 
     def answer(self, question: str, choices: Sequence[str]) -> str:
         return self.judges["answers"](self.image, question, choices)

@@ -1,57 +1,67 @@
-"""From each image's scores to each variant's scores, with paired confidence intervals."""
+"""From each image's scores to each variant's, with paired confidence intervals."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from reground.evaluation.average_precision import average_precision, coco_results, coco_truth
 from reground.evaluation.benchmark import Benchmark, Scores, Tally, percentages, share, total
+from reground.evaluation.benchmarks.boxes import by_size_and_overlap, matched_ious
+from reground.evaluation.rows import Row
 from reground.evaluation.scoring import ScoredImage
 
 RESAMPLES = 1000
+ANY_SIZE = (1000, 1000)  # stretching an image changes no IoU
 
 
 def summarize_variants(
     benchmark: Benchmark,
-    scored: Mapping[str, Sequence[ScoredImage]],
-    size: tuple[int, int],
+    rows: Sequence[Row],
+    threshold: float = 0.0,
+    baseline: int = 0,
     real_features: Sequence[list[float]] = (),
 ) -> list[dict[str, Any]]:
-    """Scores are percentages. Each difference is from the first variant, over the same resampled cases."""
-    count, baseline = len(benchmark.cases), next(iter(scored.values()))
+    """Scores are percentages. All rows are resampled on the same cases, and a case's seeds stay together."""
+    count = len(benchmark.cases)
     weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    rows, baseline_samples = [], list[Scores]()
-    for label, images in scored.items():
-        tallies = [image.tally | _preference(image, other) for image, other in zip(images, baseline, strict=True)]
-        keys = list(total(tallies))
-        sums = weights @ np.array([[tally.get(key, 0) for key in keys] for tally in tallies])
-        samples = [_scores(benchmark, dict(zip(keys, row, strict=True))) for row in sums.tolist()]
-        baseline_samples = baseline_samples or samples
-        scores = {
+    tallies = [_case_tallies(benchmark, row.images, rows[baseline].images, threshold) for row in rows]
+    samples = [_resampled(benchmark, by_case, weights) for by_case in tallies]
+    summaries = []
+    for row, by_case, resampled in zip(rows, tallies, samples, strict=True):
+        pairs = list(zip(resampled, samples[baseline], strict=True))
+        scores: dict[str, Any] = {
             name: {
                 "value": value,
-                "interval": _interval([sample[name] for sample in samples if name in sample]),
-                "difference_interval": _interval(
-                    [
-                        a[name] - b[name]
-                        for a, b in zip(samples, baseline_samples, strict=True)
-                        if name in a and name in b
-                    ]
-                ),
+                "interval": _interval([sample[name] for sample in resampled if name in sample]),
+                "difference_interval": _interval([a[name] - b[name] for a, b in pairs if name in a and name in b]),
             }
-            for name, value in _scores(benchmark, total(tallies)).items()
+            for name, value in _scores(benchmark, total(by_case)).items()
         }
-        scores |= {
-            name: {"value": value} for name, value in _whole_set_scores(benchmark, images, size, real_features).items()
-        }
-        cost = {
-            "seconds": float(np.median([image.seconds for image in images])),
-            "peak_bytes": max(image.peak_bytes for image in images),
-        }
-        rows.append({"label": label, "scores": scores, **cost, "flagged": sum(image.flagged for image in images)})
-    return rows
+        scores |= {name: {"value": value} for name, value in _set_scores(benchmark, row.images, real_features).items()}
+        summaries.append(row.facts | {"scores": scores} | _cost(row.images))
+    return summaries
+
+
+def _case_tallies(
+    benchmark: Benchmark, images: Sequence[ScoredImage], baseline: Sequence[ScoredImage], threshold: float
+) -> list[Tally]:
+    tallies, count = [], len(benchmark.cases)
+    for index, (case, image) in enumerate(zip(cycle(benchmark.cases), images)):
+        tally = image.tally | (_preference(image, baseline[index]) if index < len(baseline) else {})
+        if benchmark.has_layouts:  # from the stored detections, unless the benchmark has its own rule
+            ious = matched_ious(case, [found for found in image.detections if found.score >= threshold])
+            tally = by_size_and_overlap(case, ious) | tally
+        tallies.append(tally)
+    return [total(tallies[at::count]) for at in range(count)]
+
+
+def _resampled(benchmark: Benchmark, tallies: Sequence[Tally], weights: Any) -> list[Scores]:
+    keys = list(total(tallies))
+    sums = weights @ np.array([[tally.get(key, 0) for key in keys] for tally in tallies])
+    return [_scores(benchmark, dict(zip(keys, row, strict=True))) for row in sums.tolist()]
 
 
 def _scores(benchmark: Benchmark, tally: Tally) -> Scores:
@@ -59,30 +69,34 @@ def _scores(benchmark: Benchmark, tally: Tally) -> Scores:
 
 
 def _preference(image: ScoredImage, baseline: ScoredImage) -> Tally:
-    """PickScore's mean preference for this variant over the first, and its share of wins."""
+    """PickScore's mean preference for this variant over the baseline, and its share of wins."""
     if image.pick is None or baseline.pick is None:
         return {}
     lead = image.pick - baseline.pick
     return share("pick_preference", (1 + math.tanh(lead / 2)) / 2) | share("pick_wins", (1 + np.sign(lead)) / 2)
 
 
-def _whole_set_scores(
-    benchmark: Benchmark, scored: Sequence[ScoredImage], size: tuple[int, int], real_features: Sequence[list[float]]
-) -> Scores:
-    scores = {}
-    if benchmark.has_layouts and any(case.scene.regions for case in benchmark.cases):
-        found = [
-            image.detections if case.scene.regions else [] for case, image in zip(benchmark.cases, scored, strict=True)
-        ]
-        results = coco_results(benchmark.cases, found, size)
-        scores = {
-            name: 100 * value for name, value in average_precision(coco_truth(benchmark.cases, size), results).items()
-        }
+def _set_scores(benchmark: Benchmark, images: Sequence[ScoredImage], real_features: Sequence[list[float]]) -> Scores:
+    """The scores that belong to a whole set of images, and are no mean over them."""
+    scores, cases = {}, [*benchmark.cases] * (len(images) // len(benchmark.cases))
+    if benchmark.has_layouts and any(case.objects for case in cases):
+        found = [image.detections if case.objects else [] for case, image in zip(cases, images, strict=True)]
+        truth, results = coco_truth(cases, [ANY_SIZE] * len(cases)), coco_results(cases, found, ANY_SIZE)
+        scores = {name: 100 * value for name, value in average_precision(truth, results).items()}
     if real_features:
         from reground.evaluation.judges import frechet_distance
 
-        scores["fid"] = frechet_distance([image.features for image in scored if image.features], real_features)
+        scores["fid"] = frechet_distance([image.features for image in images if image.features], real_features)
     return scores
+
+
+def _cost(images: Sequence[ScoredImage]) -> dict[str, Any]:
+    """Pictures that another program made have no time or memory."""
+    return {
+        "seconds": float(np.median([image.seconds for image in images])) or None,
+        "peak_bytes": max(image.peak_bytes for image in images) or None,
+        "flagged": sum(image.flagged for image in images),
+    }
 
 
 def _interval(samples: Sequence[float]) -> list[float] | None:

@@ -1,12 +1,14 @@
-"""CSV files, as published or as a spreadsheet saves them again."""
+"""CSV files: reading them as a spreadsheet saves them, and writing them for one to open."""
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from reground.errors import InputError
 from reground.formats.files import read_text
+
+Cell = str | float | bool | None
 
 
 def read_table(path: Path, columns: Sequence[str]) -> dict[str, dict[str, str]]:
@@ -34,3 +36,14 @@ def _cells(place: str, row: list[str], header: list[str], columns: Sequence[str]
         raise InputError(f"{place} has more cells than the header. Put quotes around text with a separator in it.")
     cells = dict(zip(header, row, strict=False))
     return {column: cells.get(column.lower(), "") for column in columns}
+
+
+def table_bytes(rows: Sequence[Mapping[str, Cell]]) -> bytes:
+    """Text that does not begin with a letter gets an apostrophe, or a spreadsheet may read a formula or date."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
+    for cells in (columns, *([row.get(column) for column in columns] for row in rows)):
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell and not cell[0].isalpha() else cell for cell in cells
+        )
+    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")  # Excel needs the mark

@@ -33,9 +33,10 @@ def load(data: Path | None) -> Benchmark:
 
 def _score(case: Case, evidence: Evidence) -> Tally:
     """Each segment takes the first unused detection of its phrase, or scores 0."""
-    unused, overlaps = list(zip(evidence.detections, evidence.masks(), strict=True)), []
-    for region in case.scene.regions:
-        at = next((at for at, (detection, _) in enumerate(unused) if detection.label == region.phrase), None)
+    masks = evidence.masks([detection.box for detection in evidence.detections])
+    unused, overlaps = list(zip(evidence.detections, masks, strict=True)), []
+    for region, (name, _) in zip(case.scene.regions, case.objects, strict=True):
+        at = next((at for at, (detection, _) in enumerate(unused) if detection.label == name), None)
         if at is not None and region.mask:
             wanted, found = _reduced(rasters.decode(region.mask)), _reduced(Image.fromarray(unused.pop(at)[1]))
             overlaps.append((wanted & found).sum() / max(1, (wanted | found).sum()))

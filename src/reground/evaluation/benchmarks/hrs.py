@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from reground.errors import InputError, blaming
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Scores, Tally, Truth, find_file, percentages, share
@@ -73,10 +74,8 @@ def load_color(data: Path | None) -> Benchmark:
     def score_image(case: Case[list[str]], evidence: Evidence) -> Tally:
         if len(cases) == COLOUR_ROWS and case.id in UNSCORED_COLOUR_ROWS:
             return {}
-        hues = np.round(np.asarray(evidence.image.convert("HSV"))[..., 0] * (180 / 255)) % 180
-        seen = {
-            (d.label, colour_name(hues[mask])) for d, mask in zip(evidence.detections, evidence.masks(), strict=True)
-        }
+        hues, masks = opencv_hsv(evidence.image)[..., 0], evidence.masks([found.box for found in evidence.detections])
+        seen = {(found.label, colour_name(hues[mask])) for found, mask in zip(evidence.detections, masks, strict=True)}
         return share(
             f"{case.level}:accuracy",
             sum(pair in seen for pair in zip(case.classes, case.truth, strict=True)),
@@ -85,6 +84,11 @@ def load_color(data: Path | None) -> Benchmark:
 
     cases = _cases(data, "colors_composition_prompts.csv", "meta_prompt", (*OBJECTS, *COLOURS), read)
     return Benchmark(cases, _by_level, score_image, score_layout, has_layouts=False, needs=("masks",))
+
+
+def opencv_hsv(image: Image.Image) -> NDArray[np.float64]:
+    """(height, width, 3) on the scales that the papers' scorers use: hue to 179, and saturation and value to 255."""
+    return np.round(np.asarray(image.convert("HSV")) * (180 / 255, 1, 1)) % (180, 256, 256)
 
 
 def colour_name(hues: NDArray[np.float64]) -> str:

@@ -1,19 +1,23 @@
 """NSR-1K, scored as LayoutGPT scores it (Feng et al., 2023), and NSR-1K-GPT as the ReGround paper builds it."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from random import Random
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, reading, share
 from reground.evaluation.benchmarks.boxes import instance_success
-from reground.formats.files import read_json, read_records
+from reground.formats.files import read_json, read_records, write_json
 from reground.spec.boxes import Box, area, clipped
 from reground.spec.scene import Region, Scene
 from reground.verification.detection import Detection
+
+if TYPE_CHECKING:
+    from reground.planning.planner import Planner
 
 MOST_COUNTING = 1000
 
@@ -78,6 +82,23 @@ def cases_to_rewrite(data: Path | None, task: str) -> list[Case]:
     return Random(0).sample(cases, min(len(cases), MOST_COUNTING)) if task == "counting" else cases
 
 
+def write_captions(
+    path: Path, cases: Sequence[Case], planner: "Planner", overwrite: bool, progress: Callable[[], object]
+) -> None:
+    """Each caption is stored as it comes, so that a failure loses none and the next run goes on from there."""
+    written: dict[str, Any] = {"model_written": True, "model": planner.chat.name, "captions": {}}
+    if path.exists() and not overwrite:
+        with reading(path, "a file that this command wrote"):
+            if (earlier := read_json(path))["model"] != written["model"]:
+                raise InputError(f"It was written by {earlier['model']}. Use that model, or replace it.", "overwrite")
+            written["captions"] = dict(earlier["captions"])
+    for case in cases:
+        if case.id not in written["captions"]:
+            written["captions"][case.id] = planner.embellish(case.scene.prompt)
+            write_json(path, written)
+        progress()
+
+
 def load_rewritten(data: Path | None, task: str) -> Benchmark:
     originals = {case.id: case for case in cases_to_rewrite(data, task)}
     path = find_file(data, f"{task}.val.json").with_name(rewritten_file(task))
@@ -90,7 +111,8 @@ def load_rewritten(data: Path | None, task: str) -> Benchmark:
             for key, caption in written["captions"].items()
         ]
         note = f"The captions are model-written, by {written['model']}. Scores are not comparable with the paper's."
-    return Benchmark(cases, percentages, instance_success, notes=[note, *_boxless(cases)])
+    missing = [f"Only {len(cases)} of {len(originals)} items have a caption."] * (len(cases) < len(originals))
+    return Benchmark(cases, percentages, instance_success, notes=[note, *missing, *_boxless(cases)])
 
 
 def _boxless(cases: list[Case]) -> list[str]:
