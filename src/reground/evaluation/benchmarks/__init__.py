@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case
-from reground.evaluation.benchmarks import coco, densediffusion, drawbench, hrs, nsr1k, shapes, tifa
+from reground.evaluation.benchmarks import coco, coco_mig, densediffusion, drawbench, hrs, nsr1k, shapes, tifa
 from reground.evaluation.benchmarks.scenes import from_scenes
 from reground.evaluation.layouts import read_layouts, with_layouts
 from reground.formats.scenes import scenes_by_place
@@ -24,6 +24,7 @@ LOADERS: dict[str, Callable[[Path | None], Benchmark]] = {
     "coco2014": partial(coco.load, year=2014),
     "coco2017": partial(coco.load, year=2017),
     "coco-drop": partial(coco.load, year=2017, dropped=True),
+    "coco-mig": coco_mig.load,
     "nsr1k-counting": nsr1k.load_counting,
     "nsr1k-spatial": nsr1k.load_spatial,
     "nsr1k-gpt-counting": partial(nsr1k.load_rewritten, task="counting"),
