@@ -1,4 +1,4 @@
-"""Draw one scene under several settings, on shared seeds, as a labelled contact sheet."""
+"""Draw scenes under several settings, on shared seeds, as a labelled contact sheet."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -7,8 +7,7 @@ from pathlib import Path
 from reground.cli.console import check_count, progress_bar, warn
 from reground.cli.request import add_request_arguments, load_pipeline, read_request
 from reground.cli.variants import add_variant_arguments, read_variants
-from reground.errors import InputError
-from reground.formats.png import check_png_path, write_png
+from reground.formats.png import check_png_path
 
 MOST_SEEDS = 32
 
@@ -20,7 +19,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     output.add_argument(
         "-o", "--output", type=Path, default=Path("compare.png"), metavar="PNG", help="default compare.png"
     )
-    output.add_argument("-n", "--count", type=int, default=2, metavar="N", help="seeds, one a row; default 2")
+    output.add_argument(
+        "-n", "--count", type=int, default=2, metavar="N", help="seeds of each scene, one a row; default 2"
+    )
+    output.add_argument("--no-boxes", action="store_true", help="leave the regions' outlines off the images")
     output.add_argument("--force", action="store_true", help="replace a file that exists")
     output.add_argument("--json", action="store_true", help="print a JSON object that describes the sheet")
 
@@ -28,19 +30,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     check_count(options.count, MOST_SEEDS)
     request = read_request(options)
-    scene, *others = request.scenes.values()
-    if others:
-        raise InputError(f"{options.scene} has {len(request.scenes)} scenes, and compare takes one.")
     variants = read_variants(request.settings, options)
     check_png_path(options.output, overwrite=options.force)
 
     from reground.evaluation.comparison import draw_columns, prepare_columns
 
     pipeline = load_pipeline(request.source, request.settings, options, request.has_regions)
-    columns = prepare_columns(pipeline, scene, variants, count=options.count)
+    columns = prepare_columns(pipeline, list(request.scenes.values()), variants, count=options.count)
     with progress_bar(sum(job.settings.steps for jobs in columns.values() for job in jobs)) as bar:
         comparison = draw_columns(pipeline, columns, bar.update)
-    write_png(comparison.sheet(), options.output, overwrite=options.force)
+    comparison.save(options.output, boxes=not options.no_boxes, overwrite=options.force)
 
     named = comparison.columns
     warn(f"{label}: {warning}" for label, results in named.items() for result in results for warning in result.warnings)

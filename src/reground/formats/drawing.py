@@ -26,9 +26,7 @@ def draw_regions(
     extras: Sequence[tuple[str, Box]] = (),
 ) -> Image.Image:
     """`image` with its regions, or `only` those of one phrase, and the `extras` that no region asked for."""
-    zoom = -(-LEGIBLE_SIDE // min(image.size))
-    canvas = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.LANCZOS)
-    phrases = list(dict.fromkeys(region.phrase for region in scene.regions))
+    canvas, phrases = legible(image), list(dict.fromkeys(region.phrase for region in scene.regions))
     for index, (region, box) in enumerate(zip(scene.regions, scene.boxes, strict=True)):
         if only not in (None, region.phrase):
             continue
@@ -42,6 +40,12 @@ def draw_regions(
     for name, box in extras:
         _outline(canvas, box, None, f"extra {name}", VERDICTS[False][0])
     return canvas
+
+
+def legible(image: Image.Image) -> Image.Image:
+    """A copy that is large enough for labels."""
+    zoom = -(-LEGIBLE_SIDE // min(image.size))
+    return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.LANCZOS)
 
 
 def _outline(canvas: Image.Image, box: Box, mask: str | None, label: str, colour: str) -> None:
@@ -99,3 +103,13 @@ def contact_sheet(
         for column, image in enumerate(images):
             sheet.paste(image, (left + column * (width + GAP), top + row * (height + GAP)))
     return sheet
+
+
+def stacked(sheets: Sequence[Image.Image]) -> Image.Image:
+    """One under the other, with their right edges in line."""
+    width, top = max(sheet.width for sheet in sheets), 0
+    whole = Image.new("RGB", (width, sum(sheet.height for sheet in sheets)), "white")
+    for sheet in sheets:
+        whole.paste(sheet, (width - sheet.width, top))
+        top += sheet.height
+    return whole
