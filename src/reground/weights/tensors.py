@@ -10,12 +10,12 @@ import diffusers.utils.logging as diffusers_logging
 import torch
 import transformers.utils.logging as transformers_logging
 from accelerate import init_empty_weights
-from diffusers.models.model_loading_utils import load_state_dict
 from safetensors.torch import load_file
 
 from reground.errors import InputError, ModelError
 from reground.formats.files import read_json
 from reground.weights.hub import best_weights, download_failure
+from reground.weights.pickles import read_pickle
 
 Tensors = dict[str, torch.Tensor]
 PORTION_BYTES = 2**28
@@ -29,20 +29,11 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def read_tensors(path: Path) -> Tensors:
-    """A safetensors file, or a pickle that holds nothing but tensors and plain values."""
-    if path.suffix.lower() == ".safetensors":
-        with reading(path):
-            return load_file(path)
-    try:
-        stored = load_state_dict(str(path))
-        return {
-            key: tensor for key, tensor in stored.get("state_dict", stored).items() if isinstance(tensor, torch.Tensor)
-        }
-    except Exception as error:
-        raise ModelError(
-            f"Cannot load {path}: it is damaged, or holds Python objects, which could run code. "
-            "Use its .safetensors version."
-        ) from error
+    """A safetensors file or a pickle."""
+    if path.suffix.lower() != ".safetensors":
+        return read_pickle(path)
+    with reading(path):
+        return load_file(path)
 
 
 def read_converted(path: Path, device: torch.device, dtype: torch.dtype) -> Tensors:
