@@ -45,6 +45,18 @@ def unet_name(name, unet):
     return f"{place}.{int(kind == 'attentions')}.{rest}"
 
 
+def controlnet_tensors(control, prefix):
+    hint, last = "controlnet_cond_embedding", len(control.controlnet_cond_embedding.blocks) + 1
+    ends = {f"{hint}.conv_in": "input_hint_block.0", f"{hint}.conv_out": f"input_hint_block.{2 * last}"}
+    ends |= {f"{hint}.blocks.{number - 1}": f"input_hint_block.{2 * number}" for number in range(1, last)}
+    ends |= {"controlnet_mid_block": "middle_block_out.0"}
+    return {
+        prefix
+        + unet_name(re.sub(r"controlnet_down_blocks\.(\d+)", r"zero_convs.\1.0", replaced(name, ends)), control): tensor
+        for name, tensor in control.state_dict().items()
+    }
+
+
 def vae_tensors(vae):
     top, tensors = len(vae.decoder.up_blocks) - 1, {}
     for name, tensor in vae.state_dict().items():

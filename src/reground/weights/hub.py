@@ -40,6 +40,19 @@ def find_file(name: str, revision: str | None = None, way_out: str = "") -> Path
         raise download_failure(name, error, way_out) from error
 
 
+def find_file_or_usual(name: str, usual: Sequence[str]) -> Path:
+    """As `find_file`. A folder or repository stands for the first of the `usual` files that it has."""
+    if names_a_file(name) or Path(name).is_file():
+        return find_file(name)
+    failures = []
+    for file in usual:
+        try:
+            return find_file(f"{name}/{file}")
+        except ModelError as failure:
+            failures.append(failure)
+    raise failures[0]
+
+
 def find_folder(name: str, revision: str | None, parts: Collection[str], configs_of: Collection[str] = ()) -> Path:
     """A folder with the top-level files of model `name` and its subfolders `parts`, downloaded if need be.
 

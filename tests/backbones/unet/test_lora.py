@@ -1,5 +1,6 @@
 """A merged LoRA is what diffusers and PEFT make of it."""
 
+import re
 from random import Random
 
 import families
@@ -7,13 +8,15 @@ import pytest
 import torch
 from diffusers import DDPMScheduler
 from families import SIZE, peer_latents, saved
-from original_names import packed, unet_name
-from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
-from safetensors.torch import save_file
+from original_names import packed, replaced, unet_name
+from peft import LoHaConfig, LoKrConfig, LoraConfig, get_peft_model, get_peft_model_state_dict
+from safetensors.torch import load_file, save_file
 from support import DATA, FIGURES, KITE, PETS, gap, latents, load
+from torch.nn.utils import parameters_to_vector
 
 from reground import ModelError, Pipeline
 from reground.backbones.pixels import as_pixels
+from reground.backbones.unet.lora import merge_lora
 from reground.shapes.world import Picture, random_picture, render, scene_of
 from reground.spec.source import split_weight
 from reground.training.denoising import denoising_errors, draw_timesteps
@@ -99,6 +102,101 @@ def test_peft_loras_keep_their_alphas(tmp_path, writer):
     assert gap(latents(load(folder, lora=tmp_path / "lora"), WORDS, **SIZE), peer_latents(peer, WORDS)) < 1e-3
 
 
+def merged(path, weight=1.0):
+    """Every weight of the tiny U-Net with a LoRA merged, less what it was."""
+    unet = families.unet()
+    before = parameters_to_vector(unet.parameters())
+    merge_lora({"unet": unet}, str(path), weight)
+    return (parameters_to_vector(unet.parameters()) - before).detach()
+
+
+LYCORIS = {"r": 2, "alpha": 3, "target_modules": ["to_q", "conv1", "proj_in"]}
+PEFT_KINDS = {
+    "dora": LoraConfig(r=2, lora_alpha=3, use_dora=True, target_modules=LYCORIS["target_modules"]),
+    "loha": LoHaConfig(**LYCORIS),
+    "loha with a core": LoHaConfig(use_effective_conv2d=True, **LYCORIS),
+    "lokr": LoKrConfig(**LYCORIS | {"r": 1}),
+    "lokr with a core": LoKrConfig(use_effective_conv2d=True, decompose_both=True, **LYCORIS | {"r": 1}),
+}
+
+
+@pytest.mark.parametrize("kind", PEFT_KINDS)
+def test_dora_loha_and_lokr_are_pefts_in_its_format_and_kohyas(tmp_path, kind):
+    unet, config = families.unet(), PEFT_KINDS[kind]
+    before, wrapped = parameters_to_vector(unet.parameters()), get_peft_model(unet, config)
+    for parameter in filter(lambda parameter: parameter.requires_grad, wrapped.parameters()):
+        torch.nn.init.normal_(parameter, std=0.5)
+    wrapped.save_pretrained(tmp_path)
+    theirs = (parameters_to_vector(wrapped.merge_and_unload().parameters()) - before).detach()
+    assert gap(merged(tmp_path, 0.5), 0.5 * theirs) < 1e-4
+
+    tensors, roles = {}, {"lora_A": "lora_down", "lora_B": "lora_up", "lora_magnitude_vector": "dora_scale"}
+    for key, tensor in load_file(tmp_path / "adapter_model.safetensors").items():
+        layer, role = re.fullmatch(r"base_model\.model\.(.*)\.((?:lora|hada|lokr)_.*)", key).groups()
+        layer = "lora_unet_" + layer.replace(".", "_")
+        tensors[f"{layer}.{replaced(role, roles)}"] = tensor.view(-1, 1) if "magnitude" in role else tensor
+        tensors[f"{layer}.alpha"] = torch.tensor(3.0)
+    save_file(packed(tensors), tmp_path / "kohya.safetensors")
+    assert gap(merged(tmp_path / "kohya.safetensors"), theirs) < 1e-4
+
+
+def test_the_lycoris_forms_that_peft_lacks(tmp_path):
+    conv = families.unet().conv_in.weight.detach()
+    up, mid, down = torch.randn(len(conv), 2, 1, 1), torch.randn(2, 2, 3, 3), torch.randn(2, 4, 1, 1)
+    left, right, lengths = torch.randn(2, 2), torch.randn(len(conv) // 2, 2, 3, 3), torch.rand(1, 4, 1, 1)
+    whole, product = {"lokr_w1": left, "lokr_w2": right}, torch.kron(left[..., None, None], right)
+    direction = conv + product
+    cases = [
+        (
+            {"lora_up.weight": up, "lora_mid.weight": mid, "lora_down.weight": down},
+            torch.einsum("om,mnhw,ni->oihw", up.flatten(1), mid, down.flatten(1)),
+        ),
+        (whole | {"alpha": torch.tensor(1e10)}, product),  # an alpha that has no rank to scale
+        (whole | {"dora_scale": lengths}, direction * lengths / direction.square().sum((0, 2, 3), True).sqrt() - conv),
+    ]
+    for number, (tensors, update) in enumerate(cases):
+        save_file({f"lora_unet_conv_in.{role}": t for role, t in tensors.items()}, tmp_path / f"{number}.safetensors")
+        assert gap(merged(tmp_path / f"{number}.safetensors")[: conv.numel()], update.flatten()) < 1e-4
+
+
+ATTENTION = "mid_block.attentions.0.transformer_blocks.0.attn1"
+ORIGINAL = "middle_block.1.transformer_blocks.0.attn1"
+
+
+@pytest.mark.parametrize(
+    ("key", "layer"),
+    [
+        (f"diffusion_model.{ORIGINAL}.to_q.lora_{{A}}.weight", f"{ATTENTION}.to_q"),
+        (f"diffusion_model.{ATTENTION}.to_q.lora_{{down}}.weight", f"{ATTENTION}.to_q"),
+        (f"unet.{ATTENTION}.processor.to_out_lora.{{down}}.weight", f"{ATTENTION}.to_out.0"),
+        (f"{ATTENTION}.to_k.lora.{{down}}.weight", f"{ATTENTION}.to_k"),
+        ("lora_unet_add_embedding_linear_1.lora_{down}.weight", "add_embedding.linear_1"),
+        ("lora_unet_label_emb_0_2.lora_{down}.weight", "add_embedding.linear_2"),
+        ("lora_unet_output_blocks_2_2_conv.lora_{down}.weight", "up_blocks.0.upsamplers.0.conv"),
+        ("lora_te2_text_projection.lora_{down}.weight", "text_projection"),
+        (
+            "text_encoder_2.text_model.encoder.layers.0.self_attn.to_out_lora.{down}.weight",
+            "text_model.encoder.layers.0.self_attn.out_proj",
+        ),
+    ],
+)
+def test_every_naming_finds_its_layer_even_beside_another(sdxl_parts, tmp_path, key, layer):
+    part = sdxl_parts["text_encoder_2" if layer.startswith("text") else "unet"]
+    weights, tensors = [part.get_submodule(layer).weight, sdxl_parts["unet"].conv_in.weight], {}
+    for name, weight in zip((key, "unet.conv_in.lora_{A}.weight"), weights, strict=True):
+        tensors[name.format(A="A", down="down")] = torch.ones(1, *weight.shape[1:])
+        tensors[name.format(A="B", down="up")] = torch.ones(len(weight), 1)
+    save_file(tensors, tmp_path / "a.safetensors")
+    expected = [weight + 1 for weight in weights]
+    merge_lora(sdxl_parts, str(tmp_path / "a.safetensors"), 1.0)
+    torch.testing.assert_close(weights, expected)
+
+
+@pytest.fixture(scope="module")
+def sdxl_parts():
+    return {name: part for name, part in families.sdxl().components.items() if name.startswith(("unet", "text_"))}
+
+
 def test_a_lora_leaves_the_grounding_layers_alone(gligen, tmp_path):
     save_file(kohya({"unet": gligen.model.unet.module}), tmp_path / "a.safetensors")
     tuned = load(DATA / "gligen-2023", lora=tmp_path / "a.safetensors")
@@ -120,10 +218,10 @@ def test_a_lora_leaves_the_grounding_layers_alone(gligen, tmp_path):
             "not fit",
         ),
         (lambda tensors: {key.replace("blocks_1", "blocks_7"): tensor for key, tensor in tensors.items()}, "not fit"),
-        (lambda tensors: tensors | {"lora_unet_conv_in.dora_scale": torch.ones(1)}, "DoRA"),
-        (lambda tensors: {"lora_unet_conv_in.hada_w1_a": torch.ones(1)}, "LoHa"),
+        (lambda tensors: tensors | {"lora_unet_conv_in.oft_blocks": torch.ones(1)}, "not a LoRA.*oft_blocks"),
+        (lambda tensors: {"lora_unet_conv_in.hada_w1_a": torch.ones(1, 1)}, "lacks 'hada_w1_b'"),
         (lambda tensors: {"emb_params": torch.ones(1)}, "not a LoRA"),
-        (lambda tensors: dict(list(tensors.items())[1:]), "Cannot load"),
+        (lambda tensors: dict(list(tensors.items())[1:]), "lacks 'down'"),
     ],
 )
 def test_a_lora_that_would_be_partly_ignored_is_refused(plain, tmp_path, change, message):

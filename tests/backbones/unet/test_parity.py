@@ -24,9 +24,9 @@ def test_images_of_the_2023_libraries_are_reproduced(gligen, case):
 def test_sequential_wiring_is_diffusers_gligen(gligen, sampler):
     gamma = 1 if sampler == "pndm" else 0.5  # diffusers counts PNDM's extra prediction as a step
     theirs = peer_latents(
-        StableDiffusionGLIGENPipeline, gligen, KITE, sampler, width=88, height=56, gligen_scheduled_sampling_beta=gamma
+        StableDiffusionGLIGENPipeline, gligen, KITE, sampler, width=96, height=64, gligen_scheduled_sampling_beta=gamma
     )
-    settings = {"sampler": sampler, "steps": 4, "width": 88, "height": 56, "gamma": gamma}
+    settings = {"sampler": sampler, "steps": 4, "width": 96, "height": 64, "gamma": gamma}
     assert gap(latents(gligen, KITE, wiring="sequential", **settings), theirs) < 1e-3
     assert gap(latents(gligen, KITE, wiring="parallel", **settings), theirs) > 0.1
 
@@ -40,8 +40,8 @@ def test_with_gamma_0_both_wirings_are_stable_diffusion(gligen, wiring, cfg):
 
 
 def test_a_plain_model_is_stable_diffusion(plain):
-    theirs = peer_latents(diffusers.StableDiffusionPipeline, plain, KITE)
-    assert gap(latents(plain, KITE.replace(regions=()), steps=4), theirs) < 1e-4
+    theirs = peer_latents(diffusers.StableDiffusionPipeline, plain, KITE, width=88, height=56)
+    assert gap(latents(plain, KITE.replace(regions=()), steps=4, width=88, height=56), theirs) < 1e-4
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from transformers import CLIPTokenizer
 
-from reground.backbones.unet.single_file import SingleFile
+from reground.backbones.unet.single_file import SingleFile, edm_refusal
 from reground.errors import InputError, ModelError
 from reground.spec.source import ModelSource
 from reground.weights.hub import commit_of, find_file, find_folder, names_a_file
@@ -31,8 +31,13 @@ class Checkpoint:
                 raise InputError(
                     f"A config is for a single file, and {source.model} has its own. Leave it out.", "config"
                 )
+            # Before the weights are downloaded
+            scheduler = cls(find_folder(source.model, source.revision, (), configs_of=["scheduler"])).schedule()
+            if scheduler.get("_class_name", "").startswith("EDM"):
+                raise edm_refusal(f"{source.model} has an {scheduler['_class_name']}, like Playground 2.5 and CosXL")
             return cls(find_folder(source.model, source.revision, (*MAIN_PARTS, *parts)))
         file = SingleFile(find_file(source.model, source.revision))
+        file.check_schedule()
         return cls(find_folder(source.config or file.default_config(), None, parts, configs_of=MAIN_PARTS), file)
 
     @property

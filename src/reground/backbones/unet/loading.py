@@ -1,5 +1,6 @@
 """Putting a U-Net backbone together from a checkpoint and what is added to it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ from reground.backbones.unet import attaching
 from reground.backbones.unet.backbone import UNetBackbone
 from reground.backbones.unet.checkpoint import Checkpoint
 from reground.backbones.unet.controlnet import ControlNet
+from reground.backbones.unet.embeddings import Embeddings, add_embeddings, read_embeddings
+from reground.backbones.unet.lora import merge_lora
 from reground.backbones.unet.network import UNet, unsupported_features
 from reground.backbones.unet.references import ReferenceEncoder
 from reground.backbones.unet.single_file import SingleFile
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 SAFETY_PARTS = ("safety_checker", "feature_extractor")
 REFERENCE_PARTS = ("image_encoder", "image_project", "processor")
 SDXL_SETTINGS = Settings(cfg=5)
+LCM_SETTINGS = Settings(steps=4, cfg=1)
 
 
 # Weights made in inference mode could not take part in guidance.
@@ -47,10 +51,7 @@ def load_unet_backbone(
     dtype = choose_dtype(source.dtype or defaults.dtype, device)
 
     unet, text = _load_unet(checkpoint, home, dtype), _load_text(checkpoint, home, dtype)
-    for lora in source.lora or ():
-        from reground.backbones.unet.lora import merge_lora  # slow to import
-
-        merge_lora({"unet": unet, **text.modules}, *split_weight(lora))
+    text = _adapt(unet, text, source)
     unasked = expect_regions and not source.grounding and not hasattr(unet, "position_net") and attaching.is_sd1(unet)
     source = source.replace(grounding=DEFAULT_GROUNDING) if unasked else source
     if source.grounding == NO_GROUNDING:
@@ -82,11 +83,11 @@ def _defaults(checkpoint: Checkpoint) -> ModelDefaults:
     path = checkpoint.folder / "reground.json"
     with reading(path):
         defaults = ModelDefaults(**read_config(path)) if path.exists() else ModelDefaults()
-    return (
-        defaults.replace(settings=defaults.settings.over(SDXL_SETTINGS))
-        if checkpoint.has("text_encoder_2")
-        else defaults
-    )
+    if checkpoint.schedule().get("_class_name") == "LCMScheduler":
+        defaults = defaults.replace(settings=defaults.settings.over(LCM_SETTINGS))
+    if checkpoint.has("text_encoder_2"):
+        defaults = defaults.replace(settings=defaults.settings.over(SDXL_SETTINGS))
+    return defaults
 
 
 def _check_supported(folder: Path) -> dict[str, Any]:
@@ -130,6 +131,18 @@ def _load_text(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype)
     )
 
 
+def _adapt(unet: UNet2DConditionModel, text: TextEncoder, source: ModelSource) -> TextEncoder:
+    """Merge the LoRAs, and give the text encoder with every embedding."""
+    embeddings: Embeddings = {}
+    for lora in source.lora or ():
+        embeddings |= merge_lora({"unet": unet, **text.modules}, *split_weight(lora))
+    embeddings |= read_embeddings(source.embedding or ())
+    ids = add_embeddings([*text.modules.values()], embeddings)
+    if isinstance(text, TwinTextEncoder):
+        text = replace(text, second=replace(text.second, embeddings=ids[1]))
+    return replace(text, embeddings=ids[0])
+
+
 def _load_vae(checkpoint: Checkpoint, name: str | None, device: torch.device, dtype: torch.dtype) -> Autoencoder:
     config = checkpoint.config("vae/config.json")
     if name and not names_a_file(name):
@@ -156,6 +169,8 @@ def _latent_space(vae: dict[str, Any]) -> str:
 
 
 def _load_controlnet(name: str, unet: UNet2DConditionModel, device: torch.device, dtype: torch.dtype) -> ControlNet:
+    if names_a_file(name):
+        return ControlNet(SingleFile(find_file(name)).controlnet(unet, device, dtype))
     folder = find_folder(name, None, ["."])
     _check_supported(folder)
     module = load_component(diffusers.ControlNetModel, folder, device, dtype)

@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING
 
 from reground.backbones.unet.samplers import choose_sampler
 from reground.errors import InputError
+from reground.spec import prompts
 from reground.spec.scene import GROUNDING_SLOTS, Scene
 from reground.spec.settings import Settings
 from reground.spec.source import DEFAULT_GROUNDING
+from reground.spec.values import quoted
 from reground.weights.hub import names_a_file
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ def resolve(model: "UNetBackbone", scene: Scene, settings: Settings) -> tuple[Se
     if (skip := settings.clip_skip or model.text.clip_skip) > layers:
         raise InputError(f"clip_skip is {skip}, and the text encoder has {layers} layers. Use fewer.", "clip_skip")
 
-    warnings = []
+    warnings = _text_warnings(model, scene)
     if borrowed and grounding:
         warnings.append(f'The grounding layers are those of {DEFAULT_GROUNDING}. You can choose others, or "none".')
     if not grounding and any(region.image for region in scene.regions):
@@ -40,6 +42,17 @@ def resolve(model: "UNetBackbone", scene: Scene, settings: Settings) -> tuple[Se
         # A file borrows its base's spacing, which in so few steps starts far below the noise that it is given.
         settings = settings.replace(schedule=settings.schedule or "trailing")
     return settings.replace(clip_skip=skip, sampler=choose_sampler(settings, model.schedule)), warnings
+
+
+def _text_warnings(model: "UNetBackbone", scene: Scene) -> list[str]:
+    texts = [scene.prompt, scene.negative_prompt, *(region.phrase for region in scene.regions)]
+    warnings = [
+        f"Prompts cannot change between steps, so {quoted(editing)} is read as words in square brackets."
+        for editing in filter(None, map(prompts.prompt_editing, texts))
+    ]
+    if model.source.embedding and not any(map(model.text.chunks.embedding_words.search, map(prompts.plain, texts))):
+        warnings.append(f"No embedding had an effect. Put its word in a prompt: {', '.join(model.text.embeddings)}.")
+    return warnings
 
 
 def _check_pictures(model: "UNetBackbone", scene: Scene) -> None:

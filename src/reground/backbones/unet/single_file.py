@@ -1,18 +1,39 @@
 """Checkpoints in one file, under Stability AI's original names. diffusers renames the tensors."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import init_empty_weights
 
+from reground.backbones.unet.original_names import original_layers
 from reground.errors import ModelError
-from reground.weights.tensors import Tensors, empty_module, fill, read_tensors, reading
+from reground.weights.tensors import Tensors, empty_module, fill, quiet_libraries, read_tensors, reading
 
 SD1_CONFIG = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 SDXL_CONFIG = "stabilityai/stable-diffusion-xl-base-1.0"
 
 # Where each family keeps the text encoders that diffusers has in these folders
 _OPEN_CLIP = {"text_encoder": "cond_stage_model.model.", "text_encoder_2": "conditioner.embedders.1.model."}
+_MARKS: dict[str, dict[str, Any]] = {
+    "v_pred": {"prediction_type": "v_prediction"},
+    "ztsnr": {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing", "_class_name": "DDIMScheduler"},
+}
+_EDM_MARKS = {"edm_mean": "Playground 2.5", "edm_vpred.sigma_max": "CosXL"}
+# The convolutions that read a control image, in order, under either naming
+_HINT_LAYERS = [f"input_hint_block.{2 * number}.weight" for number in range(10)] + [
+    f"controlnet_cond_embedding.{name}.weight" for name in ("conv_in", *(f"blocks.{n}" for n in range(8)), "conv_out")
+]
+_OLD_ATTENTION = {".query.": ".to_q.", ".key.": ".to_k.", ".value.": ".to_v.", ".proj_attn.": ".to_out.0."}
+
+
+def edm_refusal(finding: str) -> ModelError:
+    return ModelError(
+        f"{finding}, and was trained on EDM's noise levels, which are not supported. "
+        "Use an ordinary SD 1.x, SD 2 or SDXL checkpoint.",
+        "model",
+    )
 
 
 class SingleFile:
@@ -44,13 +65,12 @@ class SingleFile:
 
     def schedule(self) -> dict[str, Any]:
         """What the file says about its noise schedule, by the marker tensors that trainers add."""
-        marks: dict[str, dict[str, Any]] = {
-            "v_pred": {"prediction_type": "v_prediction"},
-            "ztsnr": {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing", "_class_name": "DDIMScheduler"},
-        }
-        return {
-            key: value for mark, options in marks.items() if mark in self._tensors for key, value in options.items()
-        }
+        return {key: value for mark in _MARKS if mark in self._tensors for key, value in _MARKS[mark].items()}
+
+    def check_schedule(self) -> None:
+        for mark, family in _EDM_MARKS.items():
+            if mark in self._tensors:
+                raise edm_refusal(f"{self.path} is a {family} model")
 
     def load(self, kind: Any, folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
         """The component whose config is in `folder`."""
@@ -71,13 +91,39 @@ class SingleFile:
             tensors = _named_as_in(module, tensors)
         return fill(module, tensors, f"The {part} of {self.path}", device, dtype)
 
+    def controlnet(self, unet: Any, device: torch.device, dtype: torch.dtype) -> Any:
+        """A ControlNet's file has no config: it has the shape of the U-Net that it controls."""
+        from diffusers import ControlNetModel
+
+        tensors = {name.removeprefix("control_model."): tensor for name, tensor in self._tensors.items()}
+        hint = [tensors[name] for name in _HINT_LAYERS if name in tensors]
+        if not hint:
+            raise ModelError(f"{self.path} is not a ControlNet. Give one, as a file or a folder.", "controlnet")
+        config = {key: value for key, value in unet.config.items() if not key.startswith("_")} | {
+            "in_channels": unet.config["out_channels"],
+            "conditioning_embedding_out_channels": [weight.shape[1] for weight in hint[1::2]],
+        }
+        with init_empty_weights(), quiet_libraries():
+            module = ControlNetModel.from_config(config)
+        ours = {layer: name for name, layer in module.named_modules()}
+        renamed = {
+            f"{original}.{role}": f"{ours[layer]}.{role}"
+            for original, layer in original_layers(module).items()
+            for role in ("weight", "bias")
+        }
+        tensors = {renamed.get(name, name): tensor for name, tensor in tensors.items()}
+        return fill(module, tensors, f"The ControlNet {self.path}", device, dtype)
+
     def _vae(self, module: Any, names: Any) -> Tensors:
         if self._has("decoder.mid_block."):  # a VAE of its own, already under diffusers' names
-            return self._tensors
+            old = re.compile("|".join(map(re.escape, _OLD_ATTENTION)))
+            return {old.sub(lambda part: _OLD_ATTENTION[part[0]], key): value for key, value in self._tensors.items()}
         return names.convert_ldm_vae_checkpoint(self._tensors, module.config)
 
     def _open_clip(self, module: Any, names: Any, prefix: str) -> Tensors:
         tensors = names.convert_open_clip_checkpoint(module, self._tensors, prefix)
+        # As a linear layer's weight, and so not transposed as OpenCLIP's own `text_projection` is
+        tensors |= self._under(prefix, "text_projection.weight")
         # SD 2 reads the last layer but one, and diffusers' config leaves the last one out.
         return {
             name: tensor
