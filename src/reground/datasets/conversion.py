@@ -5,8 +5,12 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from reground.errors import InputError, blaming
-from reground.formats.annotations.record import AnnotationSet
+from reground.formats.annotations.pictures import with_pictures
+from reground.formats.annotations.record import Annotated, AnnotationSet, Label
+from reground.spec.boxes import Box
 from reground.spec.phrases import counted
+from reground.spec.prompts import escape
+from reground.spec.rasters import link_photo
 from reground.spec.scene import GROUNDING_SLOTS, Region, Scene
 from reground.spec.values import quoted
 
@@ -25,7 +29,20 @@ class Templates:
                 raise InputError(f"The template {quoted(text)} has a brace. Its only field is {{objects}}.")
 
     def prompt(self, phrases: Sequence[str], rng: Random) -> str:
-        return rng.choice(self.texts).replace("{objects}", counted(phrases))
+        return rng.choice(self.texts).replace("{objects}", object_words(phrases))
+
+
+def object_words(phrases: Sequence[str]) -> str:
+    return counted(phrases) if phrases else "nothing"
+
+
+def objects_in(scene: Scene) -> list[tuple[str, Box]]:
+    """The phrase and box of each single object that the finished image has."""
+    return [
+        (region.phrase, box)
+        for region, box in zip(scene.regions, scene.boxes, strict=True)
+        if region.action != "erase" and not Label(region.phrase, box, region.annotation or {}).crowd
+    ]
 
 
 def rename(found: AnnotationSet, names: Mapping[str, str]) -> None:
@@ -48,6 +65,10 @@ def rename(found: AnnotationSet, names: Mapping[str, str]) -> None:
         found.add_categories([category | {"name": name}] if (name := names[category["name"]]) else [])
 
 
+def _prompt(image: Annotated, templates: Templates, rng: Random) -> str:
+    return escape(image.caption or "") or templates.prompt([escape(name) for name, _ in image.objects], rng)
+
+
 def as_scenes(found: AnnotationSet, templates: Templates, most_boxes: int = GROUNDING_SLOTS) -> Iterator[Scene]:
     """A scene for each usable image, on a canvas of its size. The rest is counted in `found.left_out`."""
     rng = Random(0)
@@ -59,6 +80,29 @@ def as_scenes(found: AnnotationSet, templates: Templates, most_boxes: int = GROU
             found.left_out.add(f"images with over {most_boxes} boxes" if labels else "images with no box")
             continue
         with found.left_out.on_error("images that make no valid scene"), blaming(image.name):
-            regions = [Region(phrase=label.name, box=label.box) for label in labels]
-            prompt = image.caption or templates.prompt([label.name for label in labels], rng)
-            yield Scene(prompt=prompt, regions=regions, canvas=image.size)
+            regions = [Region(phrase=escape(label.name), box=label.box) for label in labels]
+            prompt = _prompt(image, templates, rng)
+            yield Scene(prompt=prompt, regions=regions, canvas=image.size, split=image.split)
+
+
+def as_kept_scenes(found: AnnotationSet, templates: Templates) -> Iterator[Scene]:
+    """A scene for each picture, with a `keep` region for every label. Empty backgrounds count too."""
+    rng = Random(0)
+    for image in with_pictures(found):
+        if not image.complete:
+            found.left_out.add("images that lost a label", f"{image.picture} may have an object with no label.")
+            continue
+        with found.left_out.on_error("images that make no valid scene"), blaming(image.name):
+            regions = [
+                Region(phrase=escape(label.name), box=label.box, action="keep", annotation=dict(label.fields) or None)
+                for label in image.labels
+            ]
+            assert image.picture
+            prompt = _prompt(image, templates, rng)
+            yield Scene(
+                prompt=prompt,
+                regions=regions,
+                canvas=image.size,
+                source_image=link_photo(image.picture),
+                split=image.split,
+            )

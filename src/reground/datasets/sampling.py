@@ -13,6 +13,7 @@ from reground.spec.values import quoted
 
 STRETCH = 0.15  # the spread of the logarithm of a box's sides about a square
 TRIES = 200
+DEFAULT_SIZES = (0.25, 0.55)
 
 
 def new_layouts(
@@ -38,8 +39,8 @@ def _boxes(rng: Random, count: int, sizes: tuple[float, float], overlap: float) 
         for _ in range(count * 30):
             size, stretch = rng.uniform(sizes[0], largest), math.exp(rng.gauss(0, STRETCH))
             width, height = min(1, size * stretch), min(1, size / stretch)
-            box = _placed(rng.uniform(0, 1 - width), rng.uniform(0, 1 - height), width, height)
-            if all(shared_area(box, other) <= overlap * min(area(box), area(other)) for other in boxes):
+            box = placed(rng.uniform(0, 1 - width), rng.uniform(0, 1 - height), width, height)
+            if all(are_apart(box, other, overlap) for other in boxes):
                 boxes.append(box)
             if len(boxes) == count:
                 return boxes
@@ -51,7 +52,7 @@ def _boxes(rng: Random, count: int, sizes: tuple[float, float], overlap: float) 
 def jittered_layouts(
     rng: Random, scenes: Sequence[Scene], weights: Mapping[str, float], jitter: float
 ) -> Iterator[Scene]:
-    """An endless stream. A scene has the highest weight of its classes, which is 1 for a class that is not given."""
+    """An endless stream. A scene has the highest weight of its classes, which is 1 unless it is given."""
     present = {region.phrase for scene in scenes for region in scene.regions}
     if unknown := [name for name in weights if name not in present]:
         raise InputError(f"No scene has the class {quoted(unknown[0])}. The classes are: {quoted(sorted(present))}")
@@ -59,7 +60,9 @@ def jittered_layouts(
     while True:
         [scene] = rng.choices(scenes, cum_weights=chances)
         regions = [
-            region if region.mask else region.replace(box=in_pixels(_moved(rng, box, jitter), scene.canvas or (1, 1)))
+            region
+            if region.mask or region.action != "draw"
+            else region.replace(box=in_pixels(_moved(rng, box, jitter), scene.canvas or (1, 1)))
             for region, box in zip(scene.regions, scene.boxes, strict=True)
         ]
         yield scene.replace(regions=regions, seed=None)
@@ -71,8 +74,12 @@ def _moved(rng: Random, box: Box, jitter: float) -> Box:
     width, height = min(1, scale * (box[2] - box[0])), min(1, scale * (box[3] - box[1]))
     x = (box[0] + box[2] - width) / 2 + rng.uniform(-jitter, jitter) * (box[2] - box[0])
     y = (box[1] + box[3] - height) / 2 + rng.uniform(-jitter, jitter) * (box[3] - box[1])
-    return _placed(min(max(x, 0), 1 - width), min(max(y, 0), 1 - height), width, height)
+    return placed(min(max(x, 0), 1 - width), min(max(y, 0), 1 - height), width, height)
 
 
-def _placed(x: float, y: float, width: float, height: float) -> Box:
+def are_apart(a: Box, b: Box, overlap: float) -> bool:
+    return shared_area(a, b) <= overlap * min(area(a), area(b))
+
+
+def placed(x: float, y: float, width: float, height: float) -> Box:
     return round(x, 6), round(y, 6), round(x + width, 6), round(y + height, 6)

@@ -70,6 +70,7 @@ def _add_instances(found: AnnotationSet, path: Path, content: dict[str, Any]) ->
             image.add(name, corners, record)
     found.add_categories(list(categories.values()))
     found.images += images.values()
+    found.licenses = found.licenses or content.get("licenses") or []
 
 
 def _key(identifier: Any) -> str:

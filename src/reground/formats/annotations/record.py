@@ -70,12 +70,6 @@ class Annotated:
     fields: Mapping[str, Any] = field(default_factory=dict)  # the rest of a COCO image, such as its id
     complete: bool = True  # False if a record was lost, so that an object may have no label
 
-    def __post_init__(self) -> None:
-        self.labels = [
-            Label(label[0], in_pixels(label[1], self.size)) if isinstance(label, tuple) else label
-            for label in self.labels
-        ]
-
     @property
     def objects(self) -> list[tuple[str, Box]]:
         """Each label but the crowds, with its box in fractions."""
@@ -119,6 +113,7 @@ class Annotated:
 class AnnotationSet:
     images: list[Annotated] = field(default_factory=list)
     categories: list[dict[str, Any]] = field(default_factory=list)  # as COCO lists them, each with an id and a name
+    licenses: list[Any] = field(default_factory=list)  # COCO's, to which its images refer
     left_out: LeftOut = field(default_factory=LeftOut)
     warnings: list[str] = field(default_factory=list)
 
