@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -23,8 +25,7 @@ from reground.cli import main
 from reground.formats.png import read_record
 from reground.runs.folder import Shard, working
 from reground.shapes.world import SHAPES, Figure, Picture, render
-from reground.spec.boxes import in_fractions, iou
-from reground.verification.shapes import detect
+from reground.spec.boxes import iou
 
 QUICK = ["--model", "shapes", "--steps", "4", "--attempts", "2", "--batch-size", "8"]
 COUNT = 100
@@ -50,7 +51,7 @@ def whole(scenes):
 
 def assert_same_set(folder, whole):
     for name in ("annotations.json", "rejected.jsonl", "summary.json"):
-        ours, theirs = (without_scores(each / name) for each in (Path(folder), whole))
+        ours, theirs = (comparable(each / name) for each in (Path(folder), whole))
         assert ours == theirs
     assert image_names(folder) == (names := image_names(whole))
     # Another number of threads rounds differently.
@@ -63,8 +64,9 @@ def image_names(folder):
     return sorted(path.name for path in Path(folder, "images").iterdir())
 
 
-def without_scores(path):
-    return [line.partition(', "detector_score"')[0] for line in path.read_text().splitlines()]
+def comparable(path):
+    """Without the scores, which rounding moves, and the splits, which come with --yolo."""
+    return re.sub(r', "(detector_score": [\d.]+|split": "\w+"|splits": \{.*?\})', "", path.read_text())
 
 
 def done(folder):
@@ -77,6 +79,21 @@ def wait_until(condition, process):
         time.sleep(0.01)
 
 
+def shape_by_probing(ink):
+    """From a few points of a box, so it shares nothing with the detector. A loose box gives another shape."""
+
+    def covers(x, y):
+        """The share of this point's four mirror images that have ink."""
+        row, column = int(y * ink.shape[0]), int(x * ink.shape[1])
+        return ink[np.ix_([row, -1 - row], [column, -1 - column])].mean()
+
+    if not covers(0.5, 0.5):
+        return "ring"
+    if covers(0.09, 0.09) > 0.3:
+        return "square" if covers(0.09, 0.09) > 0.7 else "triangle"
+    return "circle" if covers(0.2, 0.2) > 0.5 else "cross" if covers(0.07, 0.37) > 0.4 else "diamond"
+
+
 def test_the_labels_are_what_is_in_the_images_and_other_tools_read_them(whole):
     import supervision
 
@@ -84,16 +101,22 @@ def test_the_labels_are_what_is_in_the_images_and_other_tools_read_them(whole):
     rejected = (whole / "rejected.jsonl").read_text().splitlines()
     assert summary["images"] == len(coco.imgs) == len(image_names(whole)) == COUNT - len(rejected) > COUNT / 2
     assert sum(count["labelled"] for count in summary["classes"].values()) == len(coco.anns)
+    right, unlabelled = [], []
     for image in coco.imgs.values():
         path = whole / "images" / image["file_name"]
-        seen = {found.box: found.label.split()[1] for found in detect(Image.open(path)) if "blob" not in found.label}
-        labelled = {
-            in_fractions((x, y, x + width, y + height), (128, 128)): coco.cats[label["category_id"]]["name"]
-            for label in coco.imgToAnns[image["id"]]
-            for x, y, width, height in [label["bbox"]]
-        }
-        assert labelled == seen
+        pixels = np.asarray(Image.open(path), dtype=int)
+        ink = np.abs(pixels - np.median(pixels[[0, -1]], (0, 1))).max(-1) > 90
+        outside = ink.copy()
+        for label in coco.imgToAnns[image["id"]]:
+            x, y, width, height = map(int, label["bbox"])
+            right.append(
+                shape_by_probing(ink[y : y + height, x : x + width]) == coco.cats[label["category_id"]]["name"]
+            )
+            outside[max(0, y - 2) : y + height + 2, max(0, x - 2) : x + width + 2] = False
+        unlabelled.append(outside.sum())
         assert read_record(path).settings.seed == image["seed"] == image["scene"]
+    assert np.mean(right) > 0.8  # figures are rough after four steps; guessing gives a sixth
+    assert max(unlabelled) < 150  # the smallest figure has 500 pixels
     from_coco = supervision.DetectionDataset.from_coco(str(whole / "images"), str(whole / "annotations.json"))
     from_yolo = supervision.DetectionDataset.from_yolo(
         *(str(whole / name) for name in ("images", "labels", "data.yaml"))
@@ -121,7 +144,7 @@ RING, ELSEWHERE = Figure("ring", "red", (0.125, 0.125, 0.5, 0.5)), (0.6, 0.6, 0.
 )
 def test_what_joins_the_set_and_why_the_rest_does_not(reground, monkeypatch, figures, flagged, reasons):
     monkeypatch.setattr(
-        "reground.backbones.unet.autoencoder.Autoencoder.decode", lambda *_: [render(Picture(figures, "snow"))]
+        "reground.backbones.autoencoder.Autoencoder.decode", lambda *_: [render(Picture(figures, "snow"))]
     )
     monkeypatch.setattr(UNetBackbone, "safety_check", property(lambda _: lambda images: [flagged], lambda *_: None))
     monkeypatch.setattr(UNetBackbone, "__setattr__", object.__setattr__)
@@ -167,9 +190,9 @@ def test_a_full_disk_loses_nothing(scenes, whole, reground, monkeypatch, name):
     shutil.copytree(whole, "dataset", ignore=shutil.ignore_patterns("00009?.png", "annotations.json"))
     with monkeypatch.context() as full:
         full.setattr(Path, "replace", cut_short)
-        status, _, errors = reground("dataset", scenes, *QUICK)
-    assert (status, "No space left" in errors, Path("dataset/summary.json").exists()) == (1, True, False)
-    assert reground("dataset", scenes, *QUICK)[0] == 0
+        status, _, errors = reground("dataset", scenes, "--remake", *QUICK)
+    assert (status, "No space left" in errors, Path("dataset/annotations.json").exists()) == (1, True, False)
+    assert reground("dataset", scenes, "--remake", *QUICK)[0] == 0
     assert_same_set("dataset", whole)
 
 
@@ -245,7 +268,14 @@ def test_a_folder_of_the_first_release_opens_whole(reground, monkeypatch):
     Path("old/dataset/summary.json").unlink()
     monkeypatch.setattr(Result, "save", None)
     assert reground("dataset", "old/scenes.jsonl", "-o", "old/dataset", "--model", "shapes")[0] == 0
-    assert json.loads(Path("old/dataset/annotations.json").read_text()) == json.loads(labels)
+    assert Path("old/dataset/annotations.json").read_text() == labels
+    assert reground("dataset", "old/scenes.jsonl", "-o", "old/dataset", "--model", "shapes", "--force")[0] == 0
+    old, new = json.loads(labels), json.loads(Path("old/dataset/annotations.json").read_text())
+    assert new["categories"] == old["categories"]
+    for key in ("images", "annotations"):
+        assert [record | {"segmentation": []} for record in new[key]] == [
+            record | {"segmentation": [], "synthetic": True} for record in old[key]
+        ]
 
 
 @pytest.fixture
