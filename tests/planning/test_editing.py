@@ -234,7 +234,7 @@ def test_a_false_relation_moves_only_what_the_edit_placed():
         (SHAPES, [remove(2), reword("a", "")], "a red circle on (snow:1.2)"),
         (SHAPES, [add("sun", TOP_PIXELS), reword("a moon", "a sun")], f"{PROMPT}, a sun"),
         (SHAPES.replace(prompt="two circles"), [relabel(1, "green circle")], "two circles"),
-        (CATS, [remove(1)], "a cat on a rug"),
+        (CATS, [remove(1), reword("cat", "dog")], "a cat on a rug"),
         (CATS, [relabel(1, "dog"), relabel(2, "dog")], "two dogs on a rug"),
         (CATS, [relabel(2, "dog")], "a cat on a rug, a dog"),
         (CATS.replace(prompt="cats on a rug"), [add("cat", TOP_PIXELS)], "cats on a rug"),

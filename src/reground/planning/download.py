@@ -29,7 +29,10 @@ class Download:
         return sum(self.files.values())
 
     def fetch(self, on_progress: Callable[[int], None]) -> None:
-        """`on_progress` is given the bytes fetched so far, and may raise to cancel."""
+        """`on_progress` is given the bytes fetched so far, and may raise to cancel.
+
+        A file on Xet storage cannot be stopped, and goes on into the cache in the background.
+        """
         fetched, cancelled = dict.fromkeys(self.files, 0), False
 
         def fetch_file(name: str, size: int) -> None:

@@ -11,9 +11,11 @@ from reground.spec.phrases import counted
 _LINKS = "in|on|at|under|over|near|by|behind|beside|during|with|against|above|below|next|that|which|while|but"
 _NEGATION = re.compile(
     rf"(?:,\s*)?\b(?:(?:but |and )?without|(?:with|and|but) no|(?<=, )no|^no)\s+(?:(?:any|an?|the|more)\s+)?"
-    rf"(?P<things>[^,.;!?]+?)(?=\s+(?:{_LINKS})\b|\s+and\s+(?:an?|no|the|add|move|make|put)\b|\s*[,.;!?]|\s*$)",
+    rf"(?P<things>[^,.;!?]+?)(?=\s+(?:{_LINKS})\b|\s+and\s+(?:an?|no|the)\b|\s*[,.;!?]|\s*$)",
     re.IGNORECASE,
 )
+_LETTER = r"[^\W\u0e00-\U0010ffff]"  # leaves out Thai, Chinese and Japanese, which put no spaces between words
+_OUTSIDE_WORDS = rf"(?!(?<={_LETTER}){_LETTER})"
 _QUANTITY = re.compile(rf"\b(?:(?:an?|the|some|\d+|{'|'.join(NUMBER_WORDS)})\s+)+$", re.IGNORECASE)
 
 
@@ -49,8 +51,7 @@ def reword(prompt: str, changes: Sequence[tuple[str, str]]) -> tuple[str, list[s
     """
     places, skipped = dict[tuple[int, int], str](), []
     for old, new in filter(lambda change: change[0].strip(), changes):
-        # Whole words come first, but some languages have no spaces between them.
-        found = [*re.finditer(rf"(?<!\w){re.escape(old)}(?!\w)", prompt)] or [*re.finditer(re.escape(old), prompt)]
+        found = list(re.finditer(_OUTSIDE_WORDS + re.escape(old) + _OUTSIDE_WORDS, prompt))
         if len(found) == 1 and all(end <= found[0].start() or found[0].end() <= start for start, end in places):
             places[found[0].span()] = new
         else:
