@@ -13,7 +13,6 @@ from reground.runs.pool import Pool, W
 
 if TYPE_CHECKING:
     from reground.pipeline import Pipeline
-    from reground.runs.worker import Progress, Worker
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,3 @@ class Runner:
 
         with connected(self.ray):
             yield Cluster(build, model if isinstance(model, Loader) else Loader.of(model), self.workers)
-
-    def run(self, worker: "Worker[Any]", chunks: Sequence[Chunk], progress: "Progress | None" = None) -> None:
-        if not self.ray:
-            return Pool(lambda _: worker, worker.pipeline).run(chunks, progress)
-        with self.pool(type(worker), worker.config, worker.pipeline) as pool:
-            pool.run(chunks, progress)

@@ -28,7 +28,6 @@ class Worker(ABC, Generic[Config]):
 
     def __init__(self, pipeline: Pipeline, config: Config, batch_size: int | None = None) -> None:
         self.pipeline, self.config, self.batch_size = pipeline, config, batch_size
-        self.plan = config
 
     @abstractmethod
     def jobs(self, chunk: Chunk) -> dict[int, Job]:
