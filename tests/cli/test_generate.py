@@ -106,7 +106,6 @@ NEEDS_NO_MODEL = [
     (("generate", "a", "--box", "cat", 0, 0, 1), "expected 5 arguments"),
     (("generate", "a", "--mask", "cat", "nowhere.png"), "nowhere.png"),
     (("generate", "a", "--gamma", "2"), 'gamma = "2"'),
-    (("generate", "a", "--method", "magic"), "Unknown method"),
     (("generate", "a", "-o", "a.gif", "-n", 2), "Use a.png"),
     (("generate", "a", "-n", 0), "-n is 0"),
     (("generate", "--scene", "nowhere.json"), "Cannot read nowhere.json"),
@@ -121,6 +120,7 @@ NEEDS_NO_MODEL = [
     ("arguments", "message"),
     [
         *NEEDS_NO_MODEL,
+        (("generate", "a", "--method", "magic"), "Unknown method"),
         (("generate", "a cat", "--model", "shapes"), "Its vocabulary is: circle square"),
         (("generate", "a", "--model", "./nowhere"), "not a folder"),
         (("generate", "a", "--model", "./nowhere", "--method", "refocus:size=1"), 'Unknown key "size"'),

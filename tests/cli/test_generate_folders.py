@@ -11,7 +11,9 @@ from support import DATA, FIGURES, levels_apart
 
 from reground import Pipeline, Region
 from reground.cli import generate
+from reground.formats.scene_lines import write_scene_lines
 from reground.runs.folder import Shard, working
+from reground.spec import rasters
 
 COMMAND = ("generate", "--scene", "scenes.jsonl", "--model", "shapes", "--steps", 2)
 # Nothing fits into this box, so verification fails.
@@ -49,6 +51,8 @@ def test_a_rerun_repeats_the_verdicts_and_makes_missing_overlays_without_a_model
     assert (first[0], json.loads(first[1].splitlines()[0])["verification"]["passed"]) == (3, False)
     assert 'missing "red circle"' in reground(*command)[1]
     assert (files(), len(loaded_once)) == (made, 1)
+    shutil.rmtree("out/.run")
+    assert (reground(*command, "--json")[:2], files()) == (first, made)
 
 
 def test_attention_maps_are_added_to_the_images_that_are_there(reground):
@@ -96,6 +100,19 @@ def test_a_replaced_input_is_not_mixed_in(reground, checkpoint, replaced, record
         assert "holds other weights" in reground("generate", "--scene", "out/000000.png")[2]
     status, _, errors = reground(*command)
     assert (status, "made" in errors, "--force" in errors, [*files()]) == (2, True, True, ["000000.png"])
+
+
+def test_a_photo_stays_a_path_and_is_decoded_once_for_each_image(reground, monkeypatch):
+    Path("photos").mkdir()
+    for number in range(3):
+        Image.new("RGB", (300, 200), (number, 200, 200)).save(f"photos/{number}.jpg")
+    decoded, read = [], rasters.read_picture
+    monkeypatch.setattr(rasters, "read_picture", lambda path: decoded.append(Path(path).name) or read(path))
+    scenes = [FIGURES.replace(source_image=f"photos/{number}.jpg") for number in range(3)]
+    write_scene_lines(Path("lists/scenes.jsonl"), scenes, overwrite=False)
+    assert ('"source_image": "../photos/0.jpg"' in Path("lists/scenes.jsonl").read_text(), decoded) == (True, [])
+    assert reground(*COMMAND, "--scene", "lists/scenes.jsonl")[0] == 0
+    assert decoded == ["0.jpg", "1.jpg", "2.jpg"]
 
 
 def test_a_truncated_image_is_named_and_made_again(reground):

@@ -48,6 +48,13 @@ def test_a_file_of_scenes_may_have_a_bom_blank_lines_and_unicode_line_separators
         ("a.json", b'{"prompt": "x", "prompt": "y"}', "twice"),
         ("a.json", b"[]", "one JSON object"),
         ("a.json", b"[" * 100_000, "nested"),
+        ("a.json", b'{"prompt": "a", "canvas": [1%s, 9]}' % (b"0" * 400), "canvas"),
+        ("a.json", rb'{"prompt": "a", "\ud83d": 1}', "half of an emoji"),
+        ("a.json", rb'{"prompt": "a \ud83d"}', "half of an emoji"),
+        ("a.json", rb'{"prompt": "a", "regions": [{"phrase": "\ud83d", "box": [0, 0, 1, 1]}]}', "half of an emoji"),
+        ("a.json", rb'{"prompt": "a", "source_image": "\ud83d"}', "Cannot read"),
+        ("a.json", b'{"prompt": "<lora:%s <lora:b:2>"}' % (b"a" * 9000), "b.safetensors:2"),
+        ("a.json", b'{"scene": {"prompt": "a"}, "settings": {}, "model": {}, "version": 3}', "Upgrade"),
         ("a.jsonl", b"\n", "empty"),
         ("a.jsonl", b'{"prompt": "x"}\n\n{"promt": "x"}', 'line 3: Unknown key "promt"'),
         ("a.png", b"not a picture", "Cannot read"),
@@ -58,7 +65,7 @@ def test_a_bad_file_is_named(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InputError, match=message) as refusal:
         read_scenes(tmp_path / name)
-    assert name in str(refusal.value)
+    assert name.encode() in str(refusal.value).encode()
 
 
 def test_old_mac_line_ends_and_pasted_spaces_read_like_clean_ones(tmp_path):

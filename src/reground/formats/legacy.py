@@ -12,10 +12,11 @@ from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import BUNDLED_MODEL, ModelSource
 
+DIFFERENCE = "source_difference"
+
 _DEFAULTS = {"allow_extras": True, "crop": False}
 _SHAPES_DEFAULTS = {"wiring": "sequential", "methods": ()}
 _UNCONDITIONAL = 1e-9  # a scale of 0 gave the negative prompt's prediction, and now turns guidance off
-DIFFERENCE = "source_difference"
 _SINGLE_FILES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth")
 _MARK = "version_1_model"  # in an upgraded folder's record: the model's name, on which the old defaults depend
 

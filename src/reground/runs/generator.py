@@ -11,7 +11,9 @@ from reground.runs.chunk import Chunk, Entry
 from reground.runs.generation import GenerationSpec, Target
 from reground.runs.identity import digest
 from reground.runs.worker import Worker
-from reground.spec.rasters import is_whole
+from reground.spec.rasters import is_whole, read_picture
+from reground.verification.checking import check_image
+from reground.verification.report import Verification
 
 
 class Generator(Worker[GenerationSpec]):
@@ -31,9 +33,9 @@ class Generator(Worker[GenerationSpec]):
             target = self.config.targets[index]
             if self._is_there(target):
                 self._check_file(target, job)
-                # A verdict and attention maps come only from sampling, which gives the same image again.
-                if not job.settings.verify and "attention" not in self.config.extras:
-                    found[index] = self._entry(target, job)
+                # Attention maps come only from sampling again.
+                if "attention" not in self.config.extras or target.beside("attention").exists():
+                    found[index] = self._entry(target, job, self._verify_file(target, job))
                     continue
             steps += job.settings.steps
             warnings += map(target.about, job.warnings)
@@ -45,19 +47,16 @@ class Generator(Worker[GenerationSpec]):
 
     def keep(self, chunk: Chunk, index: int, result: Result) -> Entry:
         spec, target = self.config, self.config.targets[index]
-        entry = self._entry(target, result)
-        if report := result.verification:
-            entry["verification"] = report.to_dict()
-        if result.flagged:
-            return entry | {"file": None, "flagged": True}
         if is_new := not self._is_there(target):
+            if result.flagged:
+                return self._entry(target, result, result.verification) | {"file": None, "flagged": True}
             record = Record.of(result.scene, result.settings, result.model)
             write_image(result.image, target.path, record, overwrite=spec.overwrite, embed_pictures=spec.embed_pictures)
         for kind in spec.extras:
             if is_new or not target.beside(kind).exists():
                 extra = result.overlay() if kind == "overlay" else result.attention_overlay()
                 write_image(extra, target.beside(kind), overwrite=spec.overwrite or bool(spec.folder))
-        return entry
+        return self._entry(target, result, result.verification if is_new else self._verify_file(target, result))
 
     def _is_there(self, target: Target) -> bool:
         return bool(self.config.folder) and not self.config.overwrite and target.path.exists()
@@ -79,7 +78,12 @@ class Generator(Worker[GenerationSpec]):
         if not record.is_of(Record.of(job.scene, settings, self.pipeline.model.source)):
             raise target.made_otherwise()
 
-    def _entry(self, target: Target, made: Job | Result) -> Entry:
+    def _verify_file(self, target: Target, made: Job | Result) -> Verification | None:
+        if not made.settings.verify:
+            return None
+        return check_image(read_picture(target.path).convert("RGB"), made.scene, self.pipeline.detector, made.settings)
+
+    def _entry(self, target: Target, made: Job | Result, report: Verification | None) -> Entry:
         return {
             "file": f"../{target.path.name}" if self.config.folder else str(target.path.absolute()),
             "scene": digest(target.scene),
@@ -87,4 +91,4 @@ class Generator(Worker[GenerationSpec]):
             "flagged": False,
             "warnings": made.warnings,
             "settings": made.settings.model_dump(mode="json"),
-        }
+        } | ({"verification": report.to_dict()} if report else {})

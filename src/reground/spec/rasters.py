@@ -228,7 +228,8 @@ def withhold(picture: str) -> str:
 
 
 def same_picture(stored: str, given: str) -> bool:
-    return content_hash(stored) == content_hash(withhold(given) if stored.startswith(WITHHELD) else given)
+    """A withheld picture has the hash of its file, or that of its pixels if it came from none."""
+    return content_hash(stored) in (content_hash(withhold(given)), content_hash(given))
 
 
 def refuse_withheld(picture: str, name: str, field: str | None = None) -> NoReturn:
