@@ -123,6 +123,14 @@ def test_the_prompts_numbers_are_shared_by_all_that_a_detector_cannot_tell_apart
     assert sorted(copy.box for copy in report.surplus) == [BELOW, RIGHT][:surplus]
 
 
+def test_a_copy_that_scores_far_under_its_original_counts_only_under_a_given_threshold():
+    scene, detector = scene_of(("cat", LEFT)), Canned(("cat", LEFT, 0.99), ("cat", RIGHT, 0.55))
+    assert [check_image(PICTURE, scene, detector, Settings(threshold=least)).passed for least in (None, 0.5)] == [
+        True,
+        False,
+    ]
+
+
 def test_a_second_box_on_one_object_is_no_copy():
     detector = Canned(("cat", LEFT, 0.9), ("cat", (0.04, 0.3, 0.5, 0.75), 0.6), ("cat", (0.1, 0.3, 0.2, 0.4), 0.6))
     assert check_image(PICTURE, scene_of(("cat", LEFT)), detector).passed

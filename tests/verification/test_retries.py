@@ -30,9 +30,7 @@ class Fussy(ShapesDetector):
 
 
 def with_detector(pipeline, detector):
-    pipeline = Pipeline(pipeline.model)
-    vars(pipeline)["detector"] = detector
-    return pipeline
+    return replace(pipeline, custom_detector=detector)
 
 
 def test_a_retry_keeps_what_was_found_and_draws_the_rest_again(shapes):
@@ -71,3 +69,15 @@ def test_the_command_reports_each_region_and_exits_with_3_for_a_miss(reground):
     assert (status, report["passed"], report["attempts"]) == (3, False, 2)
     reground("generate", "--scene", "out.png", "-o", "again.png")
     assert Path("again.png").read_bytes() == Path("out.png").read_bytes()
+
+
+def test_a_second_copy_is_drawn_again():
+    class SeesDouble(Fussy):
+        def __call__(self, image, phrases):
+            self.images.append(image)
+            return detect(image) + [Detection("blue square", (0.6, 0, 0.9, 0.3), 1)] * (len(self.images) == 1)
+
+    for allow_extras, attempts in ((False, 2), (True, 1)):
+        pipeline = Pipeline.from_pretrained("shapes", detector=SeesDouble(0))
+        report = pipeline(FIGURES, seed=5, attempts=4, allow_extras=allow_extras).verification
+        assert (report.passed, report.attempts) == (True, attempts)

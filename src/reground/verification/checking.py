@@ -20,6 +20,7 @@ from reground.verification.occlusion import find_hidden
 from reground.verification.report import RegionReport, Verification
 
 FAINT = 0.5  # a detection from this share of the threshold may still be an object
+SURE_COPY = 0.7  # no box vouches for a copy, so it needs this share of the score of the object that it copies
 PART_INSIDE = 0.8  # a detection with this much of it inside a like one is a part of that object
 _GRID = (256, 256)
 
@@ -67,9 +68,8 @@ class _Check:
         new = self._new_objects(_outside([*extras, *faint], missing), regions)
         doubtful = [found for found in new if found in faint and found.label in barred]
         doubtful += [found for found in new if watched and is_unnamed(self._detector, found)]
-        surplus = surplus_of(
-            [found for found in new if found in extras], regions, plain(self._scene.prompt), self._detector
-        )
+        copies = [found for found in new if found in extras and self._is_convincing(found, regions)]
+        surplus = surplus_of(copies, regions, plain(self._scene.prompt), self._detector)
         return replace(report, surplus=tuple(surplus), doubtful=tuple(doubtful))
 
     def _detect(self, image: Image.Image) -> tuple[list[Detection], list[Detection]]:
@@ -157,6 +157,11 @@ class _Check:
             if not seen and self._was_painted(found):
                 new.append(found)
         return new
+
+    def _is_convincing(self, found: Detection, regions: Sequence[RegionReport]) -> bool:
+        """A threshold that the user gave is taken at its word."""
+        scores = [region.score or 0 for region in regions if region.found and region.label == found.label]
+        return self._settings.threshold is not None or found.score >= SURE_COPY * min(scores, default=0)
 
     def _was_painted(self, found: Detection) -> bool:
         if self._painted is None:

@@ -83,16 +83,3 @@ class Verification:
             for found, kind in kinds.items()
         )
         return "\n".join([*map(str, self.regions), *objects, f"checked by {self.detector}, attempts: {self.attempts}"])
-
-
-def verify(image: Image.Image, scene: Scene, detector: Any, classes: Any = ()) -> Verification:
-    from reground.spec.settings import Settings
-    from reground.verification.checking import check_image
-
-    return check_image(image, scene, detector, Settings(classes=classes, allow_extras=True))
-
-
-def best_pairs(scores: Any) -> dict[int, int]:
-    from reground.verification import matching
-
-    return matching.best_pairs(scores)
