@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from support import levels_apart
 
 from reground import Scene
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 from reground.weights.hub import best_weights
 
 

@@ -42,7 +42,8 @@ def find_file(name: str, revision: str | None = None, way_out: str = "") -> Path
 
 def find_file_or_usual(name: str, usual: Sequence[str]) -> Path:
     """As `find_file`. A folder or repository stands for the first of the `usual` files that it has."""
-    if names_a_file(name) or Path(name).is_file():
+    on_hub = "/" in name and not Path(name).is_absolute()
+    if names_a_file(name) or not (on_hub or Path(name).is_dir()):
         return find_file(name)
     failures = []
     for file in usual:

@@ -10,6 +10,7 @@ import diffusers.utils.logging as diffusers_logging
 import torch
 import transformers.utils.logging as transformers_logging
 from accelerate import init_empty_weights
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from reground.errors import InputError, ModelError
@@ -32,8 +33,10 @@ def read_tensors(path: Path) -> Tensors:
     """A safetensors file or a pickle."""
     if path.suffix.lower() != ".safetensors":
         return read_pickle(path)
-    with reading(path):
+    try:
         return load_file(path)
+    except (SafetensorError, OSError) as error:
+        raise ModelError(f"Cannot load {path}: {error}. It may have been cut short; get it again.") from error
 
 
 def read_converted(path: Path, device: torch.device, dtype: torch.dtype) -> Tensors:

@@ -15,7 +15,7 @@ from support import DATA, KITE, PETS, Payload, edit_json, gap, latents, levels_a
 from reground import InputError, ModelError, Settings
 from reground.backbones.unet import attaching, loading, resolving, single_file
 from reground.backbones.unet.grounding import is_grounding_weight
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 
 WORDS = KITE.replace(regions=())
 AS_STORED = {"steps": 2, "seed": 0, "schedule": "checkpoint"}

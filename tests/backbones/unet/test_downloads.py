@@ -110,3 +110,11 @@ def test_a_folders_scheduler_can_refuse_it_or_set_its_defaults(checkpoint):
     edit_json(checkpoint / "scheduler/scheduler_config.json", _class_name="EDMDPMSolverMultistepScheduler")
     with pytest.raises(ModelError, match=r"Playground 2\.5"):
         load(checkpoint)
+
+
+@pytest.mark.parametrize("part", ["model", "lora", "embedding", "vae", "controlnet"])
+@pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
+def test_a_login_page_saved_in_place_of_a_file_is_named(tmp_path, part, suffix):
+    (path := tmp_path / f"download{suffix}").write_text("<!DOCTYPE html><title>Log in</title>")
+    with pytest.raises(ModelError, match=rf"Cannot load .*download\{suffix}.*[gG]et it again"):
+        load(**{"model": DATA / "sd-2023"} | {part: path})

@@ -86,7 +86,7 @@ def test_sd2(tmp_path, gated):
     pipeline = load(saved(peer, tmp_path))
     theirs = peer_latents(peer, scene, **grounded_by(scene) if gated else {})
     assert gap(latents(pipeline, scene, wiring="sequential", **SIZE), theirs) < 1e-4
-    assert pipeline.model.text.text_end("red kite") == 3
+    assert pipeline.model.text.softmax_positions("red kite") == [1, 2]
 
 
 def test_clip_skip_counts_as_automatic1111_does(tmp_path):

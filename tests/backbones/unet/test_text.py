@@ -142,7 +142,7 @@ def test_an_embedding_stands_for_its_vectors(plain, tmp_path, form):
         (path := tmp_path / "toy-1").mkdir()
         torch.save({"<toy>": vectors}, path / "learned_embeds.bin")
         if form == "diffusers":
-            path, prompt = path / "learned_embeds.bin", "a (<toy>:1.3) on the beach, learned_embeds"
+            path, prompt = path / "learned_embeds.bin", "a (<toy>:1.3) on the beach, toy-1"
     pipeline = load(DATA / "sd-2023", **options or {"embedding": path})
     expected = plain.model.text.prompts(["a (red kite:1.3) on the beach, red kite"])
     assert torch.equal(pipeline.model.text.prompts([prompt]), expected)

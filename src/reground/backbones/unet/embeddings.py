@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from reground.errors import ModelError
-from reground.weights.hub import find_file_or_usual
+from reground.weights.hub import find_file_or_usual, names_a_file
 from reground.weights.tensors import Tensors, read_tensors
 
 Embeddings = dict[str, list[Tensor]]  # by word in lower case, one (vectors, channels) for each text encoder
@@ -30,8 +30,8 @@ def read_embeddings(names: Sequence[str]) -> Embeddings:
 
 def _read(name: str) -> Embeddings:
     """Its word is the name of its file or folder. diffusers' files also hold the word that they were trained as."""
-    path = find_file_or_usual(name, _USUAL_FILES)
-    tensors, word = read_tensors(path), path.stem if path.name == Path(name).name else Path(name).name
+    tensors, path = read_tensors(find_file_or_usual(name, _USUAL_FILES)), Path(name)
+    word = path.parent.name if path.name in _USUAL_FILES else path.stem if names_a_file(name) else path.name
     if vectors := _vectors(tensors):
         return {word.lower(): vectors}
     if len(tensors) != 1:

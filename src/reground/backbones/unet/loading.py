@@ -10,7 +10,7 @@ import transformers
 from diffusers import AutoencoderKL, UNet2DConditionModel
 
 from reground.backbones.autoencoder import Autoencoder
-from reground.backbones.defaults import ModelDefaults
+from reground.backbones.defaults import ModelDefaults, read_defaults
 from reground.backbones.unet import attaching
 from reground.backbones.unet.backbone import UNetBackbone
 from reground.backbones.unet.checkpoint import Checkpoint
@@ -27,7 +27,7 @@ from reground.spec.source import DEFAULT_GROUNDING, NO_GROUNDING, ModelSource, s
 from reground.weights.devices import choose_device, choose_dtype
 from reground.weights.hub import find_file, find_folder, names_a_file
 from reground.weights.offloading import enable_offloading
-from reground.weights.tensors import load_component, read_config, reading
+from reground.weights.tensors import load_component, read_config
 
 if TYPE_CHECKING:
     from reground.backbones.safety import SafetyChecker
@@ -80,9 +80,7 @@ def load_unet_backbone(
 
 
 def _defaults(checkpoint: Checkpoint) -> ModelDefaults:
-    path = checkpoint.folder / "reground.json"
-    with reading(path):
-        defaults = ModelDefaults(**read_config(path)) if path.exists() else ModelDefaults()
+    defaults = read_defaults(checkpoint.folder)
     if checkpoint.schedule().get("_class_name") == "LCMScheduler":
         defaults = defaults.replace(settings=defaults.settings.over(LCM_SETTINGS))
     if checkpoint.has("text_encoder_2"):
