@@ -52,7 +52,7 @@ def export(model: UNetBackbone, folder: Path) -> None:
         index[name] = [type(part).__module__.split(".")[0], type(part).__name__]
     sides = [side for size in SIZES for side in size]
     defaults = json.loads(Path(__file__).with_name("defaults.json").read_text())
-    defaults |= {"trained_sides": [min(sides), max(sides)], "backgrounds": [*BACKGROUNDS], "vocabulary": VOCABULARY}
+    defaults |= {"trained_sides": [min(sides), max(sides)], "backgrounds": BACKGROUNDS, "vocabulary": VOCABULARY}
     for name, content in {"model_index.json": index, "reground.json": defaults}.items():
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from reground.errors import FlaggedError, InputError, ModelError, PlanningError, ReGroundError, SamplingError
+from reground.spec.editing import edit
 from reground.spec.scene import Region, Scene
 from reground.spec.settings import Settings
 
@@ -35,6 +36,7 @@ __all__ = [
     "Scene",
     "Settings",
     "compare",
+    "edit",
     "load_detector",
     "read_scenes",
     "read_segments",

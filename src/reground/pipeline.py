@@ -120,10 +120,12 @@ class Pipeline:
         """A result for each prepared job, in order. `watcher` sees every step, and may raise to stop the run."""
         if batch_size is not None and batch_size < 1:
             raise InputError(f"The batch size is {batch_size}. Use 1 or more.")
+        if attention and not self.model.traits.layers:
+            raise InputError("This kind of model has no cross-attention maps to record. Do without them.", "attention")
         for batch in batches(self.model, jobs, batch_size):
             self.check_classes(batch[0].settings)
             detector = self.detector if batch[0].settings.verify else None
-            attempts = Renderer(self.model, detector, attention, watcher).best_attempts(batch, progress)
+            attempts = Renderer(self.model, detector, attention, watcher).render(batch, progress)
             yield from (self._result(job, attempt, attention) for job, attempt in zip(batch, attempts, strict=True))
 
     def _result(self, job: Job, attempt: Attempt, attention: bool) -> Result:

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageCms, ImageDraw, ImageOps
-from support import KITE, PETS, gap, latents, load
+from support import KITE, PETS, gap, latents, levels_apart, load
 
 from reground import InputError, Region, Scene, Settings, read_scenes
-from reground.engine.inpainting import FEATHER, with_source
+from reground.engine.inpainting import with_source
 from reground.methods import Step
-from reground.shapes.world import Figure, Picture, render
+from reground.shapes.world import COLOURS, Figure, Picture, render, silhouette
 from reground.spec import rasters
 from reground.spec.painting import painted_pixels
 
@@ -34,13 +34,13 @@ def inpainting(tmp_path_factory):
 
 @pytest.mark.parametrize("model", ["gligen", "inpainting"])
 @pytest.mark.parametrize("mode", ["RGB", "RGBA"])
-def test_only_the_regions_and_their_feather_change(request, model, mode):
+def test_only_the_regions_change(request, model, mode):
     pipeline, source = request.getfixturevalue(model), photo(mode=mode)
     scene = KITE.replace(source_image=source, regions=[Region(phrase="red kite", box=(0.2, 0.3, 0.6, 0.8))])
-    result, feather = pipeline(scene, steps=2, seed=0), int(FEATHER * 200)
+    result = pipeline(scene, steps=2, seed=0)
     assert (result.image.size, result.image.mode) == (source.size, mode)
     assert (result.settings.width, result.settings.height) == (96, 64)
-    assert changed_box(source, result.image) == (60 - feather, 60 - feather, 180 + feather, 160 + feather)
+    assert changed_box(source, result.image) == (60, 60, 180, 160)
     assert result.image == pipeline(scene, steps=2, seed=0).image != pipeline(scene, steps=2, seed=1).image
 
 
@@ -56,7 +56,7 @@ def test_a_mask_is_painted_by_its_outline(gligen):
 @torch.no_grad()
 def test_the_inpainting_model_reads_the_kept_latent_and_then_its_mask(inpainting):
     model, scene = inpainting.model, KITE.replace(source_image=photo((64, 64)), negative_prompt="")
-    job = with_source(model, inpainting.prepare(scene, Settings(gamma=0, cfg=1)))
+    job = with_source(model, inpainting.prepare(scene, Settings(gamma=0, cfg=1, crop=False)))
     keep, noise = torch.ones(1, 1, 16, 16), torch.randn(1, 4, 16, 16)
     keep[..., :8, 8:] = 0
     stacked = torch.cat([noise, job.known.latent * keep, keep], 1)
@@ -85,7 +85,7 @@ def test_a_camera_photo_stays_upright_and_keeps_its_profile_but_not_its_location
     arguments = ["generate", "a ring", "--box", "ring", 0, 0, 0.5, 0.25, "--model", "shapes", "--steps", 1]
     assert reground(*arguments, "--image", "photo.JPG", "--overlay")[0] == 0
     made, upright = Image.open("out.png"), ImageOps.exif_transpose(Image.open("photo.JPG"))
-    assert changed_box(upright, made) == (0, 0, 103, 78)
+    assert changed_box(upright, made) == (0, 0, 100, 75)
     assert (made.size, made.info["icc_profile"], dict(made.getexif())) == ((200, 300), profile, {})
 
 
@@ -129,3 +129,50 @@ def test_a_shape_added_to_a_picture_lands_in_its_box(shapes):
     for result in shapes.stream([scene] * 4, seed=0, verify=True):
         assert result.verification.passed
         assert [extra.label for extra in result.verification.extras] == ["green triangle"]
+
+
+@pytest.mark.parametrize(("top", "bottom"), [((200, 170, 200),) * 2, ((250, 230, 180), (150, 170, 230))])
+def test_painting_leaves_no_patch_and_no_notch(shapes, top, bottom):
+    source = Image.fromarray(np.linspace(top, bottom, 128)[:, None].repeat(128, 1).astype(np.uint8))
+    source.paste(COLOURS["green"], mask=silhouette("square", (0.1, 0.3, 0.39, 0.6), source.size))
+    scene = Scene(prompt="a purple triangle", regions=[Region(phrase="purple triangle", box=(0.4, 0.3, 0.8, 0.75))])
+    image = shapes(scene.replace(source_image=source), seed=0).image
+    assert levels_apart(image.crop((0, 0, 51, 128)), source.crop((0, 0, 51, 128))) == 0
+    for corner in ((52, 39, 60, 55), (94, 39, 102, 55)):
+        assert levels_apart(image.crop(corner), source.crop(corner)) <= 3
+    assert np.abs(np.subtract(image.getpixel((77, 80)), COLOURS["purple"])).max() < 20
+
+
+def test_a_kept_region_keeps_its_pixels_unless_the_new_one_is_in_front(gligen):
+    source, dog = photo((64, 64)), Region(phrase="an unheard-of word " * 40, box=(0.5, 0, 1, 1), action="keep")
+
+    def changed(**cat):
+        scene = Scene(prompt="a cat", regions=[dog, Region(phrase="cat", **cat)], source_image=source)
+        return changed_box(source, gligen(scene, steps=1, seed=0).image)
+
+    assert changed(box=(0.25, 0.25, 0.75, 0.75)) == (16, 16, 32, 48)
+    assert changed(box=(0.25, 0.25, 0.75, 0.75), layer=1) == (16, 16, 48, 48)
+    assert changed(box=(0.625, 0.25, 0.875, 0.5)) == (40, 16, 56, 32)
+
+
+def test_a_small_region_of_a_large_picture_is_drawn_in_a_crop(shapes):
+    region = Region(phrase="red ring", box=(0.8, 0.05, 0.86, 0.13))
+    scene = Scene(prompt="a red ring on sand", regions=[region], source_image=render(Picture((), "sand"), (1200, 900)))
+    assert shapes(scene, seed=0, verify=True).verification.regions[0].iou > 0.85
+    assert not shapes(scene, seed=0, verify=True, crop=False).verification.passed
+
+
+def test_strength_is_how_much_of_the_picture_is_redrawn(shapes):
+    source = render(Picture((Figure("square", "green", (0.2, 0.2, 0.7, 0.7)),), "sand"))
+    whole = Scene(prompt="a blue ring at night", source_image=source)
+    gaps = [np.abs(np.subtract(shapes(whole, seed=0, strength=s).image, source, dtype=int)).mean() for s in (0.2, 1)]
+    assert gaps[0] < 3 < 60 < gaps[1]
+    region = whole.replace(regions=[Region(phrase="blue ring", box=(0.1, 0.1, 0.8, 0.8))])
+    assert shapes(region, seed=0, strength=0.2, verify=True).verification.extras[0].label == "green square"
+
+
+@pytest.mark.parametrize(("action", "settings"), [("keep", {}), ("erase", {}), ("draw", {"strength": 0.5})])
+def test_an_edit_without_a_picture_is_refused(gligen, action, settings):
+    with pytest.raises(InputError, match="picture") as refusal:
+        gligen(KITE.replace(regions=[KITE.regions[0].replace(action=action)]), **settings)
+    assert refusal.value.field == "source_image"

@@ -43,7 +43,7 @@ def test_a_bad_region_is_named_with_its_value_and_the_fix(region, words):
         ({"regions": [{"phrase": "cat", "box": [0, 0, 0.5, 0.5]}], "canvas": [512, 256]}, "under a pixel"),
         ({"regions": ["cat"]}, 'Region 1 is "cat"'),
         ({"negative": "x"}, 'Did you mean "negative_prompt"'),
-        ({"version": 2, "lighting": "soft"}, "version 2.*Upgrade"),
+        ({"version": 3, "lighting": "soft"}, "version 3.*Upgrade"),
         ({"canvas": [0, 10]}, r"canvas = \[0, 10\]"),
         ({"prompt": "x" * 10_001}, "at most 10000"),
     ],

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from reground.errors import InputError
 from reground.formats.files import read_json
+from reground.spec.rasters import RGB
 from reground.spec.settings import Settings
 from reground.spec.source import DTypeName
 from reground.spec.values import Value, quoted
@@ -20,7 +21,7 @@ class ModelDefaults(Value):
     detector: str | None = None
     dtype: DTypeName | None = None
     vocabulary: tuple[str, ...] | None = Field(default=None, description="the only words that the model knows")
-    backgrounds: tuple[str, ...] = Field(default=(), description="nouns that its grounding layers cannot place")
+    backgrounds: dict[str, RGB] = Field(default_factory=dict, description="the only ones that it can draw, all plain")
     trained_sides: tuple[int, int] | None = Field(default=None, description="the shortest and longest side in training")
 
     def check_words(self, text: str, name: str, field: str | None = None) -> None:

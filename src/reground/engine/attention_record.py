@@ -26,7 +26,7 @@ class AttentionRecord:
 
     def __call__(self, moment: Moment) -> None:
         denoiser, _, latents, _, step = moment
-        if any(map(step.reaches, RECORDED_STEPS)):
+        if not self._steps or any(map(step.reaches, RECORDED_STEPS)):
             maps = denoiser.observe(latents, step, range(len(latents)), coarsest_layers(self._layers), ["cross"])
             self._steps.append(torch.stack([average(image.cross) for image in maps]).cpu())
 

@@ -13,12 +13,13 @@ from reground.errors import InputError
 from reground.spec import rasters
 from reground.spec.boxes import Box, area, clipped, in_pixels
 from reground.spec.scene import Region, Scene
-from reground.spec.settings import Settings
+from reground.spec.settings import Settings, with_aspect
 
 Size = tuple[int, int]  # width, height
 
 MOST_ENLARGEMENT = 4  # a side may be this many times the model's own
 ASPECT_WEIGHT = 3  # in an automatic size, a wrong aspect ratio counts this many times a wrong area
+LARGEST_CROP = 0.75  # of the picture's sides; a larger one gains too little for the context that it loses
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
 
 
@@ -48,7 +49,7 @@ class Frame:
 
     def image(self, picture: Image.Image, resample: Image.Resampling = Image.Resampling.LANCZOS) -> Image.Image:
         """A picture that spans the scene, as it lies on the canvas. Its edges are repeated over the padding."""
-        levels = np.asarray(picture.resize(self.size, resample, in_pixels(self.window, picture.size)))
+        levels = np.asarray(self._windowed(picture, resample))
         padding = [(0, self.canvas[1] - self.size[1]), (0, self.canvas[0] - self.size[0]), (0, 0)]
         return Image.fromarray(np.pad(levels, padding[: levels.ndim], "edge"))
 
@@ -60,12 +61,34 @@ class Frame:
         control = scene.control_image and self.image(rasters.decode(scene.control_image))
         return scene.replace(regions=regions, canvas=None, control_image=control)
 
+    def _windowed(self, picture: Image.Image, resample: Image.Resampling) -> Image.Image:
+        return picture.resize(self.size, resample, in_pixels(self.window, picture.size))
+
     def _region(self, region: Region, box: Box) -> Region:
-        mask = self.image(rasters.decode(region.mask).convert("L"), Image.Resampling.BOX) if region.mask else None
+        mask = None
+        if region.mask:  # cropped to a larger size, so that the padding is outside it
+            mask = self._windowed(rasters.decode(region.mask).convert("L"), Image.Resampling.BOX).crop(
+                (0, 0, *self.canvas)
+            )
         box = clipped(self.box(box))
         if area(box) and (not mask or mask.getbbox()):
             return region.replace(box=box, mask=mask)
         return Region(phrase=region.phrase, box=WHOLE, action="erase")
+
+
+def choose_window(scene: Scene, size: Size) -> Box:
+    """The part of a large source image that is drawn: its regions with as much again around them, never enlarged."""
+    boxes = [box for region, box in zip(scene.regions, scene.boxes, strict=True) if region.action != "keep"]
+    if not scene.source_image or not boxes:
+        return WHOLE
+    x0, y0, x1, y1 = (
+        extreme(corners) for extreme, corners in zip((min, min, max, max), zip(*boxes, strict=True), strict=True)
+    )
+    side = max(2 * (x1 - x0), 2 * (y1 - y0), size[0] / rasters.size_of(scene.source_image)[0])
+    if side > LARGEST_CROP:
+        return WHOLE
+    left, top = (min(max((start + end - side) / 2, 0), 1 - side) for start, end in ((x0, x1), (y0, y1)))
+    return left, top, left + side, top + side
 
 
 def choose_size(model: Traits, scene: Scene, settings: Settings) -> Size:
@@ -88,12 +111,6 @@ def choose_size(model: Traits, scene: Scene, settings: Settings) -> Size:
                 name,
             )
     return size
-
-
-def with_aspect(width: int | None, height: int | None, aspect: float, unit: int) -> Size:
-    """The missing side, as a multiple of `unit`."""
-    exact = width or (height or 0) * aspect
-    return width or unit * round(exact / unit), height or unit * round(exact / aspect / unit)
 
 
 def _automatic_size(aspect: float, native: int, stride: int) -> Size:

@@ -3,62 +3,79 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageChops, ImageFilter
+from PIL import Image
 from torch import Tensor
 
-from reground.backbones.pixels import as_pixels
 from reground.backbones.protocol import Backbone, Known, Step
-from reground.engine.job import Job
-from reground.spec.painting import painted_pixels, source_pixels
-from reground.spec.scene import Scene
+from reground.engine.compositing import LEAST_OUTLIER, as_image, as_levels, background_around, match_background
+from reground.engine.job import Job, Source
+from reground.spec import rasters
+from reground.spec.boxes import clipped, in_fractions, in_pixels
+from reground.spec.painting import painted_pixels
+from reground.spec.phrases import words_of
 
-FEATHER = 1 / 64  # of the shorter side: how far beyond the regions a pixel may change
+ERASE_HOLD = 0.4  # of the steps, for which erased cells follow their surroundings. Then the model adds detail
 
 
 def with_source(model: Backbone, job: Job) -> Job:
-    """The job with all that lies outside its regions known, if it has a source image."""
-    if not job.scene.source_image:
+    """The job with its source image, if it has one, on the canvas and in the latent space."""
+    if not job.scene.source_image or job.start is not None:
         return job
-    grid = job.frame.grid(model.traits.factor)
-    painted = job.frame.image(painted_pixels(job.scene, job.size))
-    cells = (F.adaptive_max_pool2d(torch.from_numpy(np.array(painted))[None].float(), grid)[0] == 0).to(model.device)
-    if job.known:
-        return replace(job, known=Known(job.known.latent, job.known.cells | cells))
-    latent = model.encode(as_pixels([job.frame.image(_surroundings(job.scene, job.size))]), job.settings.tiled_vae)
-    return replace(job, known=Known(latent[0], cells))
+    picture, anew = rasters.decode(job.scene.source_image).convert("RGB"), (job.settings.strength or 1) == 1
+    painted = painted_pixels(job.scene, picture.size)
+    if anew:  # what is painted over has no effect, so a saved image need not hold it
+        picture.paste(0, mask=painted)
+
+    def on_canvas(image: Image.Image) -> Tensor:
+        return as_levels(job.frame.image(image, Image.Resampling.BILINEAR))
+
+    levels, hole = on_canvas(picture), on_canvas(painted)[0] > 0
+    erased = hole & (on_canvas(painted_pixels(job.scene, picture.size, ["draw"]))[0] == 0)
+    background, _ = background_around(levels, hole)
+    start = background.where(hole if anew else erased, levels)
+    if anew and (plain := _stand_in(model, job, background[:, hole])) is not None:
+        start = plain.expand_as(start)
+    latent = model.encode(start[None] / 127.5 - 1, job.settings.tiled_vae)[0]
+
+    def cells(pixels: Tensor) -> Tensor:
+        return (F.max_pool2d(pixels[None].float(), model.traits.factor)[0] > 0).to(model.device)
+
+    source = Source(levels, hole, cells(erased) & ~cells(hole & ~erased))
+    return replace(job, source=source, start=latent, known=Known(latent, ~cells(hole)))
+
+
+def _stand_in(model: Backbone, job: Job, background: Tensor) -> Tensor | None:
+    """For a model that knows only a few plain backgrounds, the one to draw on if the source has another."""
+    colours = {name: torch.tensor(colour).float()[:, None] for name, colour in model.defaults.backgrounds.items()}
+    distances = {name: float((background - colour).abs().amax(0).mean()) for name, colour in colours.items()}
+    if min(distances.values(), default=0) < LEAST_OUTLIER:
+        return None
+    named = [name for name in colours if name in words_of(job.model_scene.prompt)]
+    return colours[min(named or colours, key=distances.__getitem__)][..., None]
 
 
 def restore_known(jobs: Sequence[Job], latents: Tensor, noise: Tensor, step: Step) -> Tensor:
     """Put each job's known cells back, with as much noise as the rest has."""
-    return torch.stack(
-        [
-            latent.where(~job.known.cells, step.add_noise(job.known.latent, first)) if job.known else latent
-            for job, latent, first in zip(jobs, latents, noise, strict=True)
-        ]
-    )
+    restored = []
+    for job, latent, first in zip(jobs, latents, noise, strict=True):
+        if job.source and job.start is not None and step.index < ERASE_HOLD * step.count:
+            latent = step.add_noise(job.start, first).where(job.source.erased, latent)
+        restored.append(step.add_noise(job.known.latent, first).where(job.known.cells, latent) if job.known else latent)
+    return torch.stack(restored)
 
 
-def _surroundings(scene: Scene, size: tuple[int, int]) -> Image.Image:
-    """The source image at `size`, its regions filled smoothly from around them. Their contents have no effect."""
-    source = source_pixels(scene)
-    known = source.convert("RGB").convert("RGBA")
-    known.paste((0, 0, 0, 0), mask=painted_pixels(scene, source.size))
-    known, filled = known.resize(size, Image.Resampling.BICUBIC), Image.new("RGBA", size, "gray")
-    for cell in (max(size), 64, 32, 16, 8, 4, 2):
-        coarse = known.resize((-(-size[0] // cell), -(-size[1] // cell)), Image.Resampling.BOX)
-        coarse.putalpha(coarse.getchannel("A").point(lambda cover: 255 * (cover > 15)))
-        filled.alpha_composite(coarse.resize(size, Image.Resampling.BILINEAR))
-    return Image.alpha_composite(filled, known).convert("RGB")
-
-
-def paint(scene: Scene, drawn: Image.Image) -> Image.Image:
-    """The source image, at its own size, with the regions of `drawn`."""
-    source = source_pixels(scene)
-    painted = painted_pixels(scene, source.size)
-    spread = painted.filter(ImageFilter.BoxBlur(max(1, int(FEATHER * min(source.size)))))
-    weight = ImageChops.lighter(painted, spread.point(lambda level: min(255, 4 * level)))
-    source.paste(drawn.resize(source.size, Image.Resampling.LANCZOS).convert(source.mode), mask=weight)
-    return source
+def finish(job: Job, canvas: Image.Image) -> Image.Image:
+    """The picture that was asked for: the canvas without its padding, pasted into the source image if there is one."""
+    if not job.source or not job.scene.source_image:
+        return canvas.crop((0, 0, *job.size))
+    picture = rasters.decode(job.scene.source_image)
+    painted = painted_pixels(job.scene, picture.size)
+    if bounds := painted.getbbox():
+        canvas = as_image(match_background(as_levels(canvas), job.source.levels, job.source.hole))
+        x0, y0, x1, y1 = bounds
+        part = in_pixels(clipped(job.frame.box(in_fractions(bounds, picture.size))), canvas.size)
+        patch = canvas.resize((x1 - x0, y1 - y0), Image.Resampling.LANCZOS, part)
+        picture.paste(patch.convert(picture.mode), bounds, painted.crop(bounds))
+    return picture

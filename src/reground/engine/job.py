@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -14,6 +15,14 @@ from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 
 
+class Source(NamedTuple):
+    """A source image on the model's canvas."""
+
+    levels: Tensor  # (3, height, width), on the CPU
+    hole: Tensor  # the pixels to paint
+    erased: Tensor  # the cells to fill with their surroundings
+
+
 @dataclass(frozen=True)
 class Job:
     scene: Scene  # as it was asked for
@@ -24,6 +33,8 @@ class Job:
     methods: tuple[Method, ...]
     layout: Layout
     warnings: tuple[str, ...] = ()
+    source: Source | None = None
+    start: Tensor | None = None  # the clean latent that sampling starts from, at a strength below 1
     known: Known | None = None
 
     @property

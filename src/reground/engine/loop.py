@@ -16,7 +16,7 @@ from reground.errors import SamplingError
 from reground.methods import Loss
 from reground.methods.base import Splitter
 
-_CLEAN = Step(0, 1, alpha=1.0, sigma=0.0)
+_CLEAN = Step(1, 1, alpha=1.0, sigma=0.0)
 
 
 class Moment(NamedTuple):
@@ -54,11 +54,13 @@ def sample(model: Backbone, jobs: Sequence[Job], watchers: Sequence[Watcher] = (
     guides = [Guidance(method, model, denoiser, jobs) for method in first.methods if isinstance(method, Loss)]
     splitter = next((method for method in first.methods if isinstance(method, Splitter)), None)
     predictor = SplitDenoiser(model, jobs, splitter, noise, generators) if splitter else denoiser
-    sampler = model.sampler(first.settings, grid)
+    sampler = model.sampler(first.settings if first.start is not None else first.settings.replace(strength=None), grid)
     inpainting = any(job.known for job in jobs)
 
-    latents = sampler.start(noise)
+    latents, starts = None, [job.start for job in jobs if job.start is not None]
     for step, begins, scale in sampler.stages():
+        if latents is None:
+            latents = step.add_noise(torch.stack(starts), noise) / scale if step.index else sampler.start(noise)
         inputs = latents * scale
         if begins and (guides or inpainting):
             for guide in guides:
@@ -71,6 +73,7 @@ def sample(model: Backbone, jobs: Sequence[Job], watchers: Sequence[Watcher] = (
             for watcher in watchers:
                 watcher(Moment(denoiser, sampler, inputs, prediction, step))
 
+    assert latents is not None
     for job, finite in zip(jobs, latents.isfinite().flatten(1).all(1).tolist(), strict=True):
         if not finite:
             raise SamplingError(

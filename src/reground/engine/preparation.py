@@ -1,9 +1,10 @@
 """From a scene and settings to a job that the model can do in full, or to a refusal that says why not."""
 
+import math
 from dataclasses import replace
 
 from reground.backbones.protocol import Backbone
-from reground.engine.framing import WHOLE, Frame, choose_size
+from reground.engine.framing import WHOLE, Frame, choose_size, choose_window
 from reground.engine.job import Job
 from reground.engine.prompting import find_phrases, lay_out
 from reground.engine.warnings import needs_bind, warnings_for
@@ -11,6 +12,7 @@ from reground.errors import InputError
 from reground.methods import Method
 from reground.methods.base import Splitter
 from reground.methods.registry import as_setting, build_methods, name_of
+from reground.spec import rasters
 from reground.spec.mentions import complete
 from reground.spec.phrases import words_of
 from reground.spec.scene import Scene
@@ -22,8 +24,7 @@ def prepare(model: Backbone, scene: Scene, settings: Settings, index: int = 0) -
     """The job for scene number `index` of a run."""
     if not isinstance(scene, Scene):
         raise InputError(f"{quoted(scene)} is not a scene. Give Scene(prompt=..., regions=[...]).")
-    if scene.source_image and not scene.regions:
-        raise InputError("The scene has a picture to paint into, but no region to paint. Add one.", "regions")
+    _check_source(scene, settings)
     _check_texts(model, scene)
     placed, warnings = _without_backgrounds(model, scene)
     drawn = placed.replace(regions=[region for region in placed.regions if region.action == "draw"])
@@ -41,19 +42,24 @@ def prepare(model: Backbone, scene: Scene, settings: Settings, index: int = 0) -
         height=size[1],
         methods=[as_setting(method) for method in methods],
     )
-    frame = Frame.padded(size, model.traits.stride if drawn.regions else model.traits.factor)
-    job = framed_job(model, scene, placed, settings, methods, frame)
+    if (
+        settings.upscale
+        and math.prod(rasters.size_of(scene.source_image) if scene.source_image else size) * settings.upscale**2
+        > rasters.MOST_PIXELS
+    ):
+        raise InputError(f"The enlarged picture would have over {rasters.MOST_PIXELS:,} pixels. Use less.", "upscale")
+    window = choose_window(scene, size) if settings.crop else WHOLE
+    frame = Frame.padded(size, model.traits.stride if drawn.regions else model.traits.factor, window)
+    job = framed_job(model, scene, settings, methods, frame)
     if added := job.model_scene.prompt.removeprefix(scene.prompt.rstrip("., ")).strip("., "):
         model.check_text(job.model_scene.prompt, "The prompt, with the phrases that it lacks appended,", "prompt")
         warnings.append(f"The prompt lacks {quoted(added)}, so it was appended.")
     return replace(job, warnings=(*warnings, *remarks, *warnings_for(model, job)))
 
 
-def framed_job(
-    model: Backbone, scene: Scene, placed: Scene, settings: Settings, methods: tuple[Method, ...], frame: Frame
-) -> Job:
-    """The job that draws the part of `placed` that is in `frame`."""
-    framed = frame.scene(placed.replace(source_image=None))
+def framed_job(model: Backbone, scene: Scene, settings: Settings, methods: tuple[Method, ...], frame: Frame) -> Job:
+    """The job that draws the part of the scene that is in `frame`."""
+    framed = frame.scene(_without_backgrounds(model, scene)[0].replace(source_image=None))
     regions = sorted(framed.regions, key=lambda region: region.action != "draw")
     append, grounded = any(method.finds_phrases for method in methods), model.traits.grounded and any(settings.gates())
     prompt, mentions = find_phrases(framed.prompt, regions, append=append, grounded=grounded)
@@ -81,6 +87,26 @@ def _without_backgrounds(model: Backbone, scene: Scene) -> tuple[Scene, list[str
         if scene.boxes[index] != WHOLE
     ]
     return scene.replace(prompt=complete(scene.prompt, list(backgrounds.values()))[0], regions=regions), warnings
+
+
+def _check_source(scene: Scene, settings: Settings) -> None:
+    if scene.source_image:
+        if not settings.strength and not settings.upscale and not scene.paints:
+            raise InputError(
+                "The scene has a picture to paint into, but no region to paint. Add one, or give a strength to "
+                "redraw the whole picture.",
+                "regions",
+            )
+        return
+    for index, region in enumerate(scene.regions):
+        if region.action != "draw":
+            raise InputError(
+                f"{scene.region_name(index)} has no picture to {region.action} it in. Give one.", "source_image"
+            )
+    if settings.strength and not settings.upscale:
+        raise InputError(
+            "strength is how much of a picture is redrawn, and the scene has none. Give one.", "source_image"
+        )
 
 
 def _check_texts(model: Backbone, scene: Scene) -> None:

@@ -25,7 +25,8 @@ def retry(job: Job, number: int, latent: Tensor, report: Verification) -> Job:
             kept &= ~_touched(job.frame.box(box), grid)
     for unwanted in report.unwanted:
         kept &= ~_touched(job.frame.box(unwanted.box), grid)
-    return replace(job, seed=attempt_seed(job.seed, number), known=Known(latent, kept.to(latent.device)))
+    kept = kept.to(latent.device) | (job.known.cells if job.known else False)
+    return replace(job, seed=attempt_seed(job.seed, number), known=Known(latent, kept))
 
 
 def attempt_seed(seed: int, number: int) -> int:

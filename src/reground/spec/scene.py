@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, JsonValue, PlainValidator, field_validator, model_validator
 
 from reground.errors import InputError
-from reground.spec import rasters
+from reground.spec import prompts, rasters
 from reground.spec.boxes import Box, area, in_fractions
 from reground.spec.values import Value, check_version, quoted
 
-SCENE_VERSION = 1
+SCENE_VERSION = 2
 MOST_CHARACTERS = 10_000
 MOST_REGIONS = 1000
 GROUNDING_SLOTS = 30  # GLIGEN attends to empty slots too, so their number is part of the trained model
@@ -88,7 +88,7 @@ class Region(Value):
 class Scene(Value):
     """A prompt and its regions. Boxes are fractions of the image, or pixels of `canvas` (width, height)."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     prompt: Text
     negative_prompt: Text = ""
     regions: Annotated[Sequence[Region], Field(max_length=MOST_REGIONS), AfterValidator(tuple)] = ()
@@ -102,6 +102,11 @@ class Scene(Value):
     def boxes(self) -> list[Box]:
         """Each region's box in fractions of the image."""
         return [self._fractions(region) for region in self.regions]
+
+    @property
+    def paints(self) -> bool:
+        """Whether it draws or erases regions of a source image."""
+        return bool(self.source_image) and any(region.action != "keep" for region in self.regions)
 
     @property
     def depth_order(self) -> list[int]:
@@ -127,11 +132,13 @@ class Scene(Value):
     @model_validator(mode="before")
     @classmethod
     def _check_version(cls, fields: Any) -> Any:
-        return check_version(fields, SCENE_VERSION, "The scene")
+        fields = check_version(fields, SCENE_VERSION, "The scene")
+        return _from_version_1(fields) if isinstance(fields, dict) and fields.get("version") == 1 else fields
 
     @model_validator(mode="after")
-    def _check_tags(self) -> Self:
+    def _check_texts(self) -> Self:
         for field, text in self.texts.items():
+            prompts.parse(text, quoted(text), field)
             if tag := re.search(r"<(?:lora|lyco):([^:<>]*+):?+([^:<>]*+)[^<>]*+>", text, re.IGNORECASE):
                 raise InputError(
                     f"{quoted(tag[0])} would be read as words. Take it out, and load the model with the LoRA "
@@ -177,3 +184,20 @@ class Scene(Value):
             case ("regions", int(index), *_), other:
                 return f'Region {index + 1} is {quoted(other)}. Write {{"phrase": "cat", "box": [x0, y0, x1, y1]}}.'
         return super()._explain(error, fields)
+
+
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had no prompt syntax, and read 32 bits of a seed. What is invalid is left for validation to explain."""
+
+    def escaped(part: Any, *keys: str) -> Any:
+        part = part.given if isinstance(part, Region) else part
+        if not isinstance(part, dict):
+            return part
+        return part | {key: prompts.escape(part[key]) for key in keys if isinstance(part.get(key), str)}
+
+    fields = escaped(fields, "prompt", "negative_prompt") | {"version": SCENE_VERSION}
+    if isinstance(fields.get("regions"), list | tuple):
+        fields["regions"] = [escaped(region, "phrase") for region in fields["regions"]]
+    if isinstance(fields.get("seed"), int) and 0 <= fields["seed"] < 2**63:
+        fields["seed"] %= 2**32
+    return fields

@@ -1,5 +1,6 @@
 """How to draw: the one model behind the library's keywords and the command's flags."""
 
+import math
 import secrets
 import shlex
 from collections.abc import Sequence
@@ -47,6 +48,8 @@ PRESETS: dict[PresetName, dict[str, Any]] = {
     "refocus": {"wiring": "sequential", "gamma": 0.3, "methods": ("refocus",)},
     "boxdiff": {"wiring": "sequential", "gamma": 0.3, "methods": ("boxdiff:refine=false",)},
 }
+
+_OF_ANY_MODEL = ("seed", "strength", "crop", "upscale", "verify", "attempts", "classes", "allow_extras")
 
 
 class Settings(Value):
@@ -109,6 +112,22 @@ class Settings(Value):
         preset = PRESETS.get(changes["preset"], {}) if changes.get("preset", self.preset) != self.preset else {}
         return super().replace(**(preset if preset.keys() <= self.model_fields_set else {}) | changes)
 
+    def revising(self, earlier: "Settings") -> "Settings":
+        """These settings over those of an earlier result, without what the earlier ones had only implied."""
+        implied: dict[str, Any] = {"verify": None} if self.classes else {}
+        if self.given.get("verify") is False:
+            implied["attempts"] = None
+        if earlier.width and earlier.height and bool(self.width) != bool(self.height):
+            unit = math.gcd(earlier.width, earlier.height, 16)
+            implied["width"], implied["height"] = with_aspect(
+                self.width, self.height, earlier.width / earlier.height, unit
+            )
+        return self.over(earlier.replace(**implied))
+
+    def for_another_model(self) -> "Settings":
+        """What holds whichever model draws. The sampler, steps, scale, size and methods suit only one."""
+        return Settings(**{name: value for name, value in self.given.items() if name in _OF_ANY_MODEL})
+
     def given_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(self.given))
 
@@ -158,6 +177,12 @@ class Settings(Value):
                 f"gamma = {self.gamma:g} and gamma_decay = {self.gamma_decay:g} exceed 1. Lower one.", "gamma_decay"
             )
         return self
+
+
+def with_aspect(width: int | None, height: int | None, aspect: float, unit: int) -> tuple[int, int]:
+    """The missing side, as a multiple of `unit`."""
+    exact = width or (height or 0) * aspect
+    return width or unit * round(exact / unit), height or unit * round(exact / aspect / unit)
 
 
 def random_seed() -> int:
