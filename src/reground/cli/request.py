@@ -2,18 +2,16 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
-from reground.errors import InputError
+from reground.cli.console import warn
+from reground.cli.scene_flags import add_scene_arguments, edits_picture, read_scene_flags
 from reground.formats.png import read_record
-from reground.formats.scenes import scenes_by_place
-from reground.formats.segments import read_segments
-from reground.spec.rasters import link_photo
+from reground.spec.boxes import in_pixels
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import DEFAULT_MODEL, DTypeName, ModelSource
-from reground.spec.values import quoted
 
 if TYPE_CHECKING:
     from reground.pipeline import Pipeline
@@ -31,42 +29,7 @@ class Request:
 
 
 def add_request_arguments(parser: ArgumentParser) -> None:
-    scene = parser.add_argument_group("scene")
-    scene.add_argument("prompt", nargs="?", metavar="PROMPT")
-    scene.add_argument(
-        "--box",
-        nargs=5,
-        action="append",
-        default=[],
-        metavar=("PHRASE", "X0", "Y0", "X1", "Y1"),
-        help="a region, in fractions of the image from its top left; repeatable",
-    )
-    scene.add_argument("--canvas", nargs=2, metavar=("W", "H"), help="boxes are pixels of a canvas of this size")
-    scene.add_argument(
-        "--mask",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("PHRASE", "FILE"),
-        help="a region painted white on black, or one colour of FILE#rrggbb; repeatable",
-    )
-    scene.add_argument(
-        "--segments", nargs="+", metavar=("FILE", "PHRASE"), help="a phrase for each colour, commonest first"
-    )
-    scene.add_argument("--negative-prompt", metavar="TEXT")
-    scene.add_argument("--image", dest="source_image", type=Path, metavar="FILE", help="paint the regions into this")
-    scene.add_argument(
-        "--reference",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("PHRASE", "FILE"),
-        help="what the regions with this phrase look like, for a text-and-image model; repeatable",
-    )
-    scene.add_argument("--control-image", type=Path, metavar="FILE", help="for --controlnet")
-    scene.add_argument(
-        "--scene", type=Path, metavar="FILE", help="a .json scene, a .jsonl file of them, or an earlier PNG"
-    )
+    add_scene_arguments(parser)
     add_settings_arguments(parser)
     add_model_arguments(parser)
 
@@ -132,11 +95,45 @@ def add_model_arguments(parser: ArgumentParser) -> None:
 
 
 def read_request(options: Namespace) -> Request:
-    settings, scenes = read_settings(options), _scenes(options)
-    if options.scene and options.scene.suffix.lower() == ".png":
-        record = read_record(options.scene)
-        return Request(scenes, settings.over(record.settings), read_source(options, record.model))
-    return Request(scenes, settings, read_source(options))
+    settings, scenes = read_settings(options), read_scene_flags(options)
+    if settings.seed is not None and any(scene.seed is not None for scene in scenes.values()):
+        if len(scenes) == 1:
+            scenes = {place: scene.replace(seed=None) for place, scene in scenes.items()}
+        else:
+            warn([f"The scenes of {options.scene} that have a seed keep it, whatever --seed says."])
+    if not options.scene or options.scene.suffix.lower() != ".png":
+        return Request(scenes, settings, read_source(options))
+
+    record = read_record(options.scene)
+    earlier, source = record.settings, read_source(options, record.model)
+    if _is_another_model(source, record.model):
+        earlier, source = earlier.for_another_model(), read_source(options)
+        size = record.settings.width, record.settings.height
+        scenes = {place: _shaped(scene, size) for place, scene in scenes.items()}
+    if edits_picture(options):  # the same seed would draw the same thing again
+        earlier = earlier.replace(seed=None, strength=None, upscale=None, crop=None, allow_extras=None)
+    elif options.source_image and record.scene.source_image != next(iter(scenes.values())).source_image:
+        earlier = earlier.replace(width=None, height=None)
+    return Request(scenes, settings.revising(earlier), source)
+
+
+def _is_another_model(source: ModelSource, earlier: ModelSource) -> bool:
+    """One that has only moved keeps its name or its contents."""
+    if PurePath(source.model).name == PurePath(earlier.model).name:
+        return False
+    now, before = (
+        (one.fingerprints or {}).get("model") for one in (ModelSource(model=source.model).canonical(), earlier)
+    )
+    return not now or now != before
+
+
+def _shaped(scene: Scene, size: tuple[int | None, int | None]) -> Scene:
+    """With a canvas, so that it keeps its aspect ratio at another model's size."""
+    width, height = size
+    if scene.canvas or scene.source_image or not width or not height or width == height:
+        return scene
+    regions = [region.replace(box=region.box and in_pixels(region.box, (width, height))) for region in scene.regions]
+    return scene.replace(regions=regions, canvas=size)
 
 
 def read_plugins(options: Namespace) -> None:
@@ -163,35 +160,6 @@ def load_pipeline(source: ModelSource, settings: Settings, options: Namespace, h
 
     build_methods(settings.methods, {})  # a bad parameter should not have to wait for a download
     return Pipeline(load_model(source, options.device, not options.no_safety_checker, options.offload, has_regions))
-
-
-def _scenes(options: Namespace) -> dict[str, Scene]:
-    given = {name: getattr(options, name) for name in ("prompt", "negative_prompt", "control_image", "source_image")}
-    fields = {name: value for name, value in given.items() if value is not None}
-    if options.source_image:
-        fields["source_image"] = link_photo(options.source_image)  # once, however many scenes there are
-    if options.scene:
-        for flag in ("box", "mask", "segments", "canvas", "reference"):
-            if getattr(options, flag):
-                raise InputError(
-                    f"--{flag} cannot be combined with --scene. Put it in {options.scene}, or drop --scene."
-                )
-        return {
-            place: scene.replace(**fields) if fields else scene
-            for place, scene in scenes_by_place(options.scene).items()
-        }
-    if options.prompt is None:
-        raise InputError("There is nothing to draw. Give a PROMPT, or --scene FILE.")
-    regions: list[Any] = [{"phrase": phrase, "box": box} for phrase, *box in options.box]
-    regions += [{"phrase": phrase, "mask": path} for phrase, path in options.mask]
-    if options.segments:
-        regions += map(dict, read_segments(options.segments[0], options.segments[1:]))
-    for phrase, path in options.reference:
-        if not (named := [region for region in regions if region["phrase"] == phrase]):
-            raise InputError(f"--reference names {quoted(phrase)}, and no region has that phrase. Add its --box.")
-        for region in named:
-            region["image"] = path
-    return {"": Scene(**fields, regions=regions, canvas=options.canvas)}
 
 
 def _choices(annotation: Any) -> tuple[str, ...]:
