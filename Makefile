@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint shapes
+.PHONY: demo test lint shapes shapes-flux
 
 demo: .venv/installed
 	$(BIN)/reground generate "a red circle and a blue square on snow" \
@@ -19,6 +19,9 @@ lint: .venv/installed
 
 shapes: .venv/installed
 	$(BIN)/python recipes/shapes/build.py
+
+shapes-flux: .venv/installed
+	PYTHONPATH=recipes/shapes $(BIN)/python recipes/shapes_flux/build.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

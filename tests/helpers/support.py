@@ -8,12 +8,14 @@ import torch
 
 from reground import Pipeline, Region, Scene, Settings
 from reground.engine.loop import sample
+from reground.spec.settings import METHOD_NAMES
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
 VECTORS = json.loads((DATA / "method-vectors.json").read_text())
 # Over a few steps, random weights raise float32's rounding to a `gap` of up to 0.001, depending on the CPU.
 ROUNDING = 0.005
+UNET_METHODS = [name for name in METHOD_NAMES if name != "regional"]
 
 PETS = Scene(
     prompt="a cat and a dog on the sofa",

@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 import torch
 from PIL import Image
-from support import KITE, PETS, ROUNDING, gap, latents, levels_apart
+from support import KITE, PETS, ROUNDING, UNET_METHODS, gap, latents, levels_apart
 
 from reground import InputError, Region, SamplingError, Scene, Settings
 from reground.backbones.maps import coarsest_layers
@@ -16,7 +16,7 @@ from reground.methods.registry import BUILT_IN
 from reground.spec.settings import METHOD_NAMES, SamplerName
 
 # Random models never reach the thresholds, so refinement is cut short.
-QUICK = {name: name + ":iterations=1" * ("iterations" in BUILT_IN[name].model_fields) for name in METHOD_NAMES}
+QUICK = {name: name + ":iterations=1" * ("iterations" in BUILT_IN[name].model_fields) for name in UNET_METHODS}
 # At the published step sizes, a random model's huge gradients amplify rounding until nothing can be compared.
 GENTLE = 0.3
 
@@ -25,7 +25,7 @@ def test_the_names_known_without_pytorch_are_the_methods():
     assert tuple(BUILT_IN) == METHOD_NAMES
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", UNET_METHODS)
 @pytest.mark.parametrize("sampler", ["ddim", "pndm", "euler"])
 @pytest.mark.parametrize("model", ["gligen", "plain"])
 def test_every_method_acts_on_either_model_at_a_non_square_size(request, model, sampler, method):
@@ -181,6 +181,8 @@ def test_an_image_made_with_python_code_opens_but_does_not_replay_without_it(gli
         (["multidiffusion", "multidiffusion"], "cannot be combined"),
         (["refocus:stepsize=3"], 'refocus: Unknown key "stepsize". Did you mean "step_size"'),
         (["boxdiff:step_size=-1"], 'boxdiff: step_size = "-1"'),
+        (["refocusing"], "refocus, boxdiff, attend-and-excite"),
+        (["regional"], "regional does not work on this kind of model"),
         (["refocus:car=0,sar=0"], "both 0"),
         ([lambda maps, layout: 1.0], "one number"),
         ([PETS], "Scene is not a method"),

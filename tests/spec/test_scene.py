@@ -104,7 +104,6 @@ def test_gamma_counts_whole_steps_and_at_least_one(gamma, steps, grounded):
         ({"seed": -1}, "seed = -1"),
         ({"step": 3}, 'Did you mean "steps"'),
         ({"gamma": 0.8, "gamma_decay": 0.5}, "exceed 1"),
-        ({"methods": ["refocusing"]}, "refocus, boxdiff, attend-and-excite"),
         ({"methods": ["refocus:3"]}, "KEY=VALUE"),
         ({"methods": [3]}, "not a method"),
     ],

@@ -7,13 +7,13 @@ import pytest
 import torch
 from PIL import Image
 from pretend_accelerator import PretendAccelerator
-from support import DATA, FIGURES, KITE, PETS, gap, latents, load
+from support import DATA, FIGURES, KITE, PETS, UNET_METHODS, gap, latents, load
 from torch.utils.checkpoint import checkpoint
 
 from reground import Pipeline, Region, Settings
 from reground.engine.guidance import Guidance
 from reground.methods import Step
-from reground.spec.settings import METHOD_NAMES, SamplerName
+from reground.spec.settings import SamplerName
 from reground.weights.offloading import enable_offloading
 
 
@@ -36,7 +36,7 @@ def test_the_pretend_accelerator_is_strict():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"sampler": name} for name in get_args(SamplerName)] + [{"methods": [name]} for name in METHOD_NAMES],
+    [{"sampler": name} for name in get_args(SamplerName)] + [{"methods": [name]} for name in UNET_METHODS],
     ids=lambda settings: str(*settings.values()),
 )
 def test_nothing_is_left_on_the_cpu_or_in_float64(elsewhere, settings):
@@ -102,7 +102,7 @@ def test_cuda_agrees_with_the_cpu(gligen):
     offloaded = load(DATA / "gligen-2023", device="cuda", offload=True)
     assert offloaded(PETS, steps=2, seed=0).image == cuda(PETS, steps=2, seed=0).image
     half = Pipeline.from_pretrained(DATA / "gligen-2023", device="cuda")
-    for method in METHOD_NAMES:
+    for method in UNET_METHODS:
         assert latents(half, PETS, KITE, methods=[method]).isfinite().all()
 
 

@@ -2,6 +2,7 @@
 
 import torch
 
+from reground.backbones.flux.loading import is_transformer, load_flux_backbone
 from reground.backbones.protocol import Backbone
 from reground.backbones.unet.loading import load_unet_backbone
 from reground.spec.source import ModelSource
@@ -15,4 +16,6 @@ def load_model(
     expect_regions: bool = True,
 ) -> Backbone:
     """With `expect_regions`, a plain SD 1.x model gets the default grounding layers."""
+    if is_transformer(source):
+        return load_flux_backbone(source, device, offload)
     return load_unet_backbone(source, device, safety_checker, offload, expect_regions)

@@ -37,6 +37,7 @@ METHOD_NAMES = (  # the built-in ones, for help that needs no PyTorch
     "a-star",
     "dense-diffusion",
     "multidiffusion",
+    "regional",
 )
 CUSTOM_METHOD = "python"  # how a stored image names a method that was a Python object
 
