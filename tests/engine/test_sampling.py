@@ -53,6 +53,16 @@ def test_an_image_is_the_same_alone_and_in_a_batch(gligen, sampler):
         assert gap(together[seed], latents(gligen, scene, sampler=sampler, seed=seed)[0]) < ROUNDING
 
 
+@pytest.mark.parametrize("methods", [[], ["bind", "dense-diffusion"], ["a-star:step_size=0.01"]])
+def test_an_image_is_the_same_beside_a_longer_prompt(gligen, methods):
+    long = PETS.replace(prompt="the beach, " * 40 + "BREAK (a cat:1.2) and a dog")
+    together = latents(gligen, KITE, long, methods=methods, steps=2)
+    for seed, scene in enumerate((KITE, long)):
+        assert gap(together[seed], latents(gligen, scene, seed=seed, methods=methods, steps=2)[0]) < ROUNDING
+    assert min(gligen.prepare(long, Settings()).layout.groups[0].tokens) > 2 * 77
+    assert not methods or gap(together[1], latents(gligen, long, seed=1, steps=2)[0]) > 1e-4
+
+
 def test_every_bit_of_a_seed_counts(gligen):
     assert gap(latents(gligen, PETS, steps=1, seed=5), latents(gligen, PETS, steps=1, seed=2**32 + 5)) > 0.1
 
@@ -71,9 +81,9 @@ def test_a_stream_is_lazy_in_order_and_seeded_by_position(gligen):
 
 
 def test_a_stream_finishes_the_scenes_before_a_bad_one(gligen):
-    results = gligen.stream([PETS, Scene(prompt="x " * 100)], steps=1)
+    results = gligen.stream([PETS, Scene(prompt="x " * 1300)], steps=1)
     assert next(results).scene == PETS
-    with pytest.raises(InputError, match="Scene 2: The prompt has 100 tokens"):
+    with pytest.raises(InputError, match="Scene 2: The prompt has 1300 tokens"):
         next(results)
 
 
@@ -136,9 +146,9 @@ def test_a_preset_applies_over_a_results_settings_but_not_over_a_given_value(gli
     ("scene", "settings", "message"),
     [
         (PETS.replace(regions=[PETS.regions[0]] * 31), {}, r'Region 31 \("cat"\).*takes 30'),
-        (PETS.replace(prompt="cat " * 76), {}, "prompt has 76 tokens.*at most 75"),
-        (PETS.replace(negative_prompt="cat " * 76), {}, "negative prompt has 76 tokens"),
-        (PETS.replace(regions=[Region(phrase="cat " * 76, box=(0, 0, 1, 1))]), {}, "Region 1 .* has 76 tokens"),
+        (PETS.replace(prompt="cat " * 1201), {}, "prompt has 1201 tokens"),
+        (PETS.replace(negative_prompt="cat " * 1201), {}, "negative prompt has 1201 tokens"),
+        (PETS.replace(regions=[Region(phrase="cat " * 1201, box=(0, 0, 1, 1))]), {}, "Region 1 .* has 1201 tokens"),
         (PETS, {"width": 67}, "width is 67.*multiples of 4.*Use 68"),
         (PETS, {"height": 2048}, "height is 2048.*to 256"),
         (PETS, {"height": 8}, "height is 8.*from 32"),

@@ -39,13 +39,15 @@ class Maps:
     cross: Mapping[Layer, Tensor] = field(default_factory=dict)
     self_attention: Mapping[Layer, Tensor] = field(default_factory=dict)
     grounding: Mapping[Layer, Tensor] = field(default_factory=dict)
-    text_end: int = -1  # tokens from this position on are left out of the second softmax
+    compared: Sequence[int] | None = None  # the tokens in the second softmax; by default all but the first and last
 
     def tokens(self, sharpness: float = 100.0) -> Tensor:
         """Attend-and-Excite's sharpened and smoothed map for each position in the prompt: (tokens, rows, columns)."""
-        attention = average(self.cross)
-        shares = (sharpness * attention[..., 1 : self.text_end]).softmax(-1)
-        return smooth(F.pad(shares, (1, attention.shape[-1] - shares.shape[-1] - 1)).permute(2, 0, 1))
+        attention = average(self.cross).permute(2, 0, 1)
+        compared = list(range(1, len(attention) - 1) if self.compared is None else self.compared)
+        shares = torch.zeros_like(attention)
+        shares[compared] = (sharpness * attention[compared]).softmax(0)
+        return smooth(shares)
 
 
 def average(maps: Mapping[Layer, Tensor]) -> Tensor:

@@ -22,13 +22,13 @@ class AttentionRecord:
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = layers
-        self._steps: list[Tensor] = []
+        self._steps: list[list[Tensor]] = []
 
     def __call__(self, moment: Moment) -> None:
         denoiser, _, latents, _, step = moment
         if not self._steps or any(map(step.reaches, RECORDED_STEPS)):
             maps = denoiser.observe(latents, step, range(len(latents)), coarsest_layers(self._layers), ["cross"])
-            self._steps.append(torch.stack([average(image.cross) for image in maps]).cpu())
+            self._steps.append([average(image.cross).cpu() for image in maps])
 
     def by_phrase(self, row: int, job: Job) -> dict[str, NDArray[np.float32]]:
         """The (rows, columns) map of each phrase that is in the prompt of image `row`."""

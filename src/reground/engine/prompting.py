@@ -8,6 +8,7 @@ import torch
 from reground.methods.layout import Area, Binding, Group, Layout
 from reground.spec.mentions import Mention, Span, complete, locate, total
 from reground.spec.phrases import words_of
+from reground.spec.prompts import blank, escape
 from reground.spec.scene import Region, Scene
 
 Mentions = dict[str, list[list[Mention]]]  # for each phrase: those in the prompt, then any that was appended
@@ -50,8 +51,9 @@ def lay_out(scene: Scene, mentions: Mentions, token_spans: Sequence[Span], devic
     def shown(areas: Iterable[Area]) -> list[Area]:
         return [area for area in areas if scene.regions[area.slot].action != "erase"]
 
+    words = blank(scene.prompt)
     groups = [
-        Group(tuple(tokens(spans)), tuple(members), scene.prompt[slice(*spans[0])] if spans else "")
+        Group(tuple(tokens(spans)), tuple(members), escape(" ".join(words[slice(*spans[0])].split())) if spans else "")
         for spans, members in grouped.items()
     ]
     bindings = [

@@ -79,7 +79,7 @@ class UNetBackbone:
         return resolve(self, scene, settings)
 
     def check_text(self, text: str, name: str, field: str | None = None) -> None:
-        self.defaults.check_words(text, name, field)
+        self.defaults.check_words(self.text.words(text), name, field)
         self.text.check(text, name, field)
 
     def spans(self, text: str) -> list[tuple[int, int]]:

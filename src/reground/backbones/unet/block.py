@@ -24,7 +24,10 @@ class Context:
     wiring: Wiring = "parallel"
     gate: float = 1.0
     added_to_time: Tensor | None = field(default=None, repr=False)  # SDXL's summary of the prompt and the size
+    guidance: Tensor | None = field(default=None, repr=False)  # the scale, embedded, for a latent consistency model
     masks: Mapping[tuple[Kind, Grid], Tensor] = field(default_factory=dict, repr=False)  # (rows, 1, cells, keys)
+
+    padding: Tensor | None = field(default=None, repr=False)  # (rows, 1, 1, tokens): -inf past a shorter prompt
 
     @property
     def rows(self) -> int:
@@ -36,7 +39,14 @@ class Context:
         cached = {tap: KeysValues(k[index], v[index]) for tap, (k, v) in self.cached.items()}
         added = None if self.added_to_time is None else self.added_to_time[index]
         masks = {place: mask[index] for place, mask in self.masks.items()}
-        return replace(self, cached=cached, added_to_time=added, masks=masks)
+        padding = None if self.padding is None else self.padding[index]
+        return replace(self, cached=cached, added_to_time=added, masks=masks, padding=padding)
+
+    def mask(self, kind: Kind, grid: Grid) -> Tensor | None:
+        mask = self.masks.get((kind, grid))
+        if kind != "cross" or self.padding is None:
+            return mask
+        return self.padding.expand(-1, -1, grid[0] * grid[1], -1) if mask is None else self.padding + mask
 
 
 def context_keys_values(
@@ -64,7 +74,7 @@ def run_block(
         grounded = _fuse(block.fuser, x, grounding, grid, context, probe)
     # ReGround: the prompt is matched against features that the boxes have not yet changed.
     query = x if context.wiring == "parallel" else grounded
-    mask = context.masks.get(("cross", grid))
+    mask = context.mask("cross", grid)
     x = grounded + attend(block.attn2, block.norm2(query), context.cached[cross], cross, grid, probe, mask)
     return x + _feed_forward(block.ff, block.norm3(x))
 
@@ -76,7 +86,7 @@ def _fuse(
     normed = fuser.norm1(x)
     cells, boxes = keys_values(fuser.attn, normed), context.cached[tap]
     joined = KeysValues(torch.cat([cells.keys, boxes.keys], 2), torch.cat([cells.values, boxes.values], 2))
-    read = attend(fuser.attn, normed, joined, tap, grid, probe, context.masks.get(("grounding", grid)))
+    read = attend(fuser.attn, normed, joined, tap, grid, probe, context.mask("grounding", grid))
     x = x + context.gate * fuser.alpha_attn.tanh() * read
     return x + context.gate * fuser.alpha_dense.tanh() * _feed_forward(fuser.ff, fuser.norm2(x))
 

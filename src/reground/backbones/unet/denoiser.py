@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import torch
+from diffusers.models.embeddings import get_timestep_embedding
 from torch import Tensor
 
 from reground.backbones.maps import Kind, Layer, Maps
@@ -31,13 +32,15 @@ class UNetDenoiser:
         self._deep: dict[range, DeepFeatures] = defaultdict(DeepFeatures)
         self._last_run: dict[range, int] = {}
 
+        embedded = model.unet.module.config.time_cond_proj_dim  # a consistency model takes the scale as an input
+        self._guided = settings.guided and not embedded
         scenes, size = [image.scene for image in batch], batch[0].size
-        negatives = [scene.negative_prompt for scene in scenes] if settings.guided else []
+        negatives = [scene.negative_prompt for scene in scenes] if self._guided else []
         encoder = replace(model.text, clip_skip=settings.clip_skip or model.text.clip_skip)
         text = encoder.encode([scene.prompt for scene in scenes], negatives)
         for row, image in enumerate(batch):
             text.states[row] = image.hooks.rewrite(text.states[row], encoder)
-        boxes = None
+        self._lengths, boxes = text.lengths, None
         if model.traits.grounded and any(settings.gates()):
             # The unconditional branch runs the grounding layers too, on empty slots.
             boxes = model.grounding_tokens(scenes + [Scene(prompt="")] * len(negatives))
@@ -45,6 +48,9 @@ class UNetDenoiser:
         grids = {layer.grid(latent) for layer in model.unet.layers}
         masks = attention_masks([image.hooks for image in batch], grids, text.states.to(model.dtype), boxes)
         self._context = replace(model.unet.context(text, boxes, settings.wiring, size), masks=masks)
+        if embedded:
+            scale = torch.tensor([1000 * max(settings.cfg - 1, 0)], device=model.device)
+            self._context = replace(self._context, guidance=get_timestep_embedding(scale, embedded).to(model.dtype))
         if model.inpaints:  # it reads the known cells, and their mask, after the latent's channels
             known = filter(None, (image.known for image in batch))
             self._known = torch.stack([torch.cat([latent * cells, cells[None].to(latent)]) for latent, cells in known])
@@ -66,7 +72,7 @@ class UNetDenoiser:
                 self._last_run[rows] = step.index
             return self._run(latents, step, rows, probe, deep)
 
-        if not settings.guided or step.index >= settings.cfg_share * step.count:
+        if not self._guided or step.index >= settings.cfg_share * step.count:
             return run(range(count), probe)
         if probe.edited:
             conditional, unconditional = run(range(count), probe), run(range(count, 2 * count), None)
@@ -86,18 +92,27 @@ class UNetDenoiser:
         split = {tap: attention.unbind() for tap, attention in probe.maps.items()}
 
         def maps(image: int, kind: Kind) -> dict[Layer, Tensor]:
-            return {layer: split[Tap(layer.name, kind)][image] for layer in layers if kind in live}
+            keys = self._keys(rows[image], kind)
+            return {layer: split[Tap(layer.name, kind)][image][..., keys] for layer in layers if kind in live}
 
-        ends = [self._model.text.text_end(self._batch[row].scene.prompt) for row in rows]
-        return [Maps(maps(at, "cross"), maps(at, "self"), maps(at, "grounding"), end) for at, end in enumerate(ends)]
+        compared = [self._model.text.softmax_positions(self._batch[row].scene.prompt) for row in rows]
+        return [
+            Maps(maps(at, "cross"), maps(at, "self"), maps(at, "grounding"), compared[at]) for at in range(len(rows))
+        ]
+
+    def _keys(self, row: int, kind: Kind) -> slice:
+        """Leaves out the padding that a longer prompt in the batch adds."""
+        return slice(self._lengths[row] if kind == "cross" else None)
 
     def _probe(self, rows: Sequence[int], step: Step, latents: Tensor) -> Probe:
         grid, hooks = (latents.shape[2], latents.shape[3]), [self._batch[row].hooks for row in rows]
 
         def edit(tap: Tap, logits: Tensor) -> Tensor:
-            return torch.stack(
-                [hook.edit(image, tap.kind, step, grid) for hook, image in zip(hooks, logits, strict=True)]
-            )
+            edited = logits.clone()
+            for image, (row, hook) in enumerate(zip(rows, hooks, strict=True)):
+                keys = self._keys(row, tap.kind)
+                edited[image, ..., keys] = hook.edit(logits[image, ..., keys], tap.kind, step, grid)
+            return edited
 
         return Probe(edited={kind for hook in hooks for kind in hook.edits(step)}, edit=edit)
 

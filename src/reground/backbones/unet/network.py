@@ -1,7 +1,7 @@
 """Our walk through diffusers' U-Net. It reads the layers and never changes them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -30,7 +30,6 @@ _SUPPORTED: dict[str, tuple[Any, ...]] = {
     "cross_attention_norm": (),
     "encoder_hid_dim": (),
     "num_class_embeds": (),
-    "time_cond_proj_dim": (),
     "time_embedding_act_fn": (),
 }
 
@@ -72,12 +71,16 @@ class Network:
         cached: dict[Tap, KeysValues] = {}
         for layer in self.layers:
             cached |= context_keys_values(net.get_submodule(layer.name), layer.name, states, boxes)
+        context = Context(cached, wiring)
+        if len(set(text.lengths)) > 1:
+            beyond = torch.arange(states.shape[1]) >= torch.tensor(text.lengths)[:, None, None, None]
+            context = replace(context, padding=torch.where(beyond, -torch.inf, 0.0).to(states))
         if text.summaries is None:
-            return Context(cached, wiring)
+            return context
         # The original size, the corner of a crop from it, and the target size
         framing = net.add_time_proj(torch.tensor([*size[::-1], 0, 0, *size[::-1]], device=states.device))
         added = torch.cat([text.summaries, framing.flatten().expand(len(states), -1)], 1)
-        return Context(cached, wiring, added_to_time=net.add_embedding(added.to(states.dtype)))
+        return replace(context, added_to_time=net.add_embedding(added.to(states.dtype)))
 
     def _enter(self, latents: Tensor, timesteps: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         net = self.module
