@@ -9,6 +9,7 @@ from reground.spec.scene import Region, Scene
 from reground.spec.settings import Settings
 
 if TYPE_CHECKING:
+    from reground.evaluation.api import evaluate
     from reground.evaluation.comparison import compare
     from reground.formats.scenes import read_scenes
     from reground.formats.segments import read_segments
@@ -37,6 +38,7 @@ __all__ = [
     "Settings",
     "compare",
     "edit",
+    "evaluate",
     "load_detector",
     "read_scenes",
     "read_segments",
@@ -51,6 +53,7 @@ _MODULES = {
     "Planner": "planning.planner",
     "Result": "result",
     "compare": "evaluation.comparison",
+    "evaluate": "evaluation.api",
     "read_scenes": "formats.scenes",
     "read_segments": "formats.segments",
     "load_detector": "verification.loading",

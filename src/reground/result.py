@@ -11,7 +11,8 @@ from PIL import Image
 
 from reground.errors import FlaggedError
 from reground.formats.drawing import draw_attention, draw_regions
-from reground.formats.png import Record, write_png
+from reground.formats.images import write_image
+from reground.formats.record import Record
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import ModelSource
@@ -30,13 +31,14 @@ class Result:
     verification: Verification | None = None
     attention: Mapping[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
-        """Write a PNG that holds the scene, the settings and the model's name. A flagged image is refused."""
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = True, embed_pictures: bool = False) -> None:
+        """Write a PNG, JPEG or WebP that holds the scene, the settings and the model's name, unless it was flagged."""
         if self.flagged:
             raise FlaggedError(
                 f"The safety checker flagged the image for {path} (seed {self.seed}), so it was not saved."
             )
-        write_png(self.image, Path(path), Record.of(self.scene, self.settings, self.model), overwrite=overwrite)
+        record = Record.of(self.scene, self.settings, self.model)
+        write_image(self.image, Path(path), record, overwrite=overwrite, embed_pictures=embed_pictures)
 
     def overlay(self) -> Image.Image:
         """The image with its regions drawn and labelled, in the colours of their verdicts if it was verified."""

@@ -10,7 +10,7 @@ from support import KITE, PETS, ROUNDING, UNET_METHODS, gap, latents, levels_apa
 
 from reground import InputError, Region, SamplingError, Scene, Settings
 from reground.backbones.maps import coarsest_layers
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 from reground.methods import DenseDiffusion, LayoutGuidance, Refocus, Step
 from reground.methods.registry import BUILT_IN
 from reground.spec.settings import METHOD_NAMES, SamplerName

@@ -26,7 +26,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _flag_for(field: str | None, options: argparse.Namespace) -> str:
     """A hint such as " (--steps)", if this command has a flag for the field."""
-    name = (field or "").partition(".")[0]
+    name = "reference" if (field or "").endswith(".image") else (field or "").partition(".")[0]
     flag = _FLAGS.get(name, name)
     return f" (--{flag.replace('_', '-')})" if {name, flag} & vars(options).keys() - {"prompt"} else ""
 

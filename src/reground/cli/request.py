@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from reground.cli.console import warn
 from reground.cli.scene_flags import add_scene_arguments, edits_picture, read_scene_flags
-from reground.formats.png import read_record
+from reground.formats.scenes import record_of
 from reground.spec.boxes import in_pixels
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
@@ -101,10 +101,9 @@ def read_request(options: Namespace) -> Request:
             scenes = {place: scene.replace(seed=None) for place, scene in scenes.items()}
         else:
             warn([f"The scenes of {options.scene} that have a seed keep it, whatever --seed says."])
-    if not options.scene or options.scene.suffix.lower() != ".png":
+    if not (record := options.scene and record_of(options.scene)):
         return Request(scenes, settings, read_source(options))
 
-    record = read_record(options.scene)
     earlier, source = record.settings, read_source(options, record.model)
     if _is_another_model(source, record.model):
         earlier, source = earlier.for_another_model(), read_source(options)

@@ -34,7 +34,10 @@ def add_scene_arguments(parser: ArgumentParser) -> None:
     repeatable(scene, "--reference", ("PHRASE", "FILE"), "what those regions look like, for a text-and-image model")
     scene.add_argument("--control-image", type=Path, metavar="FILE", help="for --controlnet")
     scene.add_argument(
-        "--scene", type=Path, metavar="FILE", help="a .json scene, a .jsonl file of them, or an earlier image"
+        "--scene",
+        type=Path,
+        metavar="FILE",
+        help="a .json scene or caption, a .jsonl file of them, or an earlier image",
     )
     editing = parser.add_argument_group("editing", "In the picture of --image, or in an earlier one given as --scene.")
     editing.add_argument("--image", dest="source_image", type=Path, metavar="FILE", help="paint the regions into this")

@@ -9,6 +9,7 @@ from reground.engine.job import Job
 from reground.engine.prompting import find_phrases, lay_out
 from reground.engine.warnings import needs_bind, warnings_for
 from reground.errors import InputError
+from reground.formats.record import require_pictures
 from reground.methods import Method
 from reground.methods.base import Splitter
 from reground.methods.registry import as_setting, build_methods, name_of
@@ -24,6 +25,7 @@ def prepare(model: Backbone, scene: Scene, settings: Settings, index: int = 0) -
     """The job for scene number `index` of a run."""
     if not isinstance(scene, Scene):
         raise InputError(f"{quoted(scene)} is not a scene. Give Scene(prompt=..., regions=[...]).")
+    require_pictures(scene)
     _check_source(scene, settings)
     _check_texts(model, scene)
     placed, warnings = _without_backgrounds(model, scene)

@@ -1,9 +1,9 @@
-"""Which pixels of a source image are painted over, and how a saved image holds the others."""
+"""Which pixels of a source image are painted over."""
 
 import math
 from collections.abc import Collection
 
-from PIL import Image, ImageChops
+from PIL import Image
 
 from reground.spec import rasters
 from reground.spec.boxes import Box, area, in_pixels, shared_area
@@ -45,33 +45,3 @@ def _fill(image: Image.Image, region: Region, box: Box, level: int) -> None:
     else:
         x0, y0, x1, y1 = in_pixels(box, image.size)
         image.paste(level, (math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)))
-
-
-def difference(scene: Scene, image: Image.Image) -> str:
-    """What turns a painted image back into its source outside the regions. It is zero except in the blended margin."""
-    change = ImageChops.subtract_modulo(source_pixels(scene), image)
-    change.paste(0, mask=painted_pixels(scene, image.size))
-    return rasters.encode(change)
-
-
-def restored_source(image: Image.Image, change: str) -> Image.Image:
-    levels = rasters.decode(change)
-    if levels.size != image.size:
-        raise ValueError("the picture was resized after it was made")
-    source = ImageChops.add_modulo(image, levels)
-    source.info = image.info
-    return source
-
-
-def without_painted_pixels(scene: Scene) -> Scene:
-    """Scenes that are equal in this form make the same image."""
-    if not scene.source_image:
-        return scene
-    source = source_pixels(scene)
-    source.paste(0, mask=painted_pixels(scene, source.size))
-    return scene.replace(source_image=rasters.encode(source))
-
-
-def source_pixels(scene: Scene) -> Image.Image:
-    assert scene.source_image
-    return rasters.decode(scene.source_image)
