@@ -7,7 +7,7 @@ from strategies import boxes
 
 from reground import Region, Scene, Settings
 from reground.methods import Area
-from reground.spec.mentions import complete, locate, total
+from reground.spec.mentions import complete, locate, noun_phrases, total
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,17 @@ def test_a_completed_prompt_has_every_phrase(prompt, phrases):
     completed, appended = complete(prompt, phrases)
     assert all(locate(completed, phrases).values())
     assert bool(appended) == (completed != prompt)
+
+
+pieces = st.sampled_from(["a", "the", "two", "12", "of", "and", "in", "old", "cat", "cats", "sleeping", *",-'():☕İ"])
+texts = st.lists(pieces, max_size=8).map(" ".join) | st.lists(pieces, max_size=4).map("".join)
+
+
+@given(texts, st.lists(texts.filter(str.strip), max_size=3))
+def test_a_noun_phrase_ends_with_its_mention_and_adds_no_comma(prompt, phrases):
+    for mention in [*noun_phrases(prompt), *(at for found in locate(prompt, phrases).values() for at in found)]:
+        assert mention.noun_phrase[0] < mention.noun_phrase[1] == mention.span[1]
+        assert "," not in prompt[mention.noun_phrase[0] : mention.span[0]]
 
 
 def test_groups_have_the_tokens_of_their_words(gligen):

@@ -8,6 +8,7 @@ from support import FIGURES, levels_apart
 
 from reground import ModelError, Pipeline
 from reground.verification.checking import check_image
+from reground.verification.detection import Detection
 from reground.verification.shapes import ShapesDetector, detect
 
 
