@@ -85,7 +85,7 @@ class Network:
     def _enter(self, latents: Tensor, timesteps: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         net = self.module
         x = net.conv_in(latents.to(net.conv_in.weight.dtype, memory_format=torch.channels_last))
-        time = net.time_embedding(net.time_proj(timesteps.reshape(-1)).to(x.dtype))
+        time = net.time_embedding(net.time_proj(timesteps.reshape(-1)).to(x.dtype), context.guidance)
         return (
             (x, time)
             if context.added_to_time is None
