@@ -21,7 +21,7 @@ def ground(work: Path, base: UNetBackbone, training_set: TrainingSet, rounds: li
     def batch_at(step: int) -> tuple[Tensor, list[Scene]]:
         rng = Random(f"grounding {step}")
         latents, pictures = training_set.batch(rng, BATCH)
-        return latents, [_annotated(rng, picture) for picture in pictures]
+        return latents, [annotated(rng, picture) for picture in pictures]
 
     manual_seed(0)
     model = add_grounding(base)
@@ -33,7 +33,7 @@ def ground(work: Path, base: UNetBackbone, training_set: TrainingSet, rounds: li
     return model
 
 
-def _annotated(rng: Random, picture: Picture) -> Scene:
+def annotated(rng: Random, picture: Picture) -> Scene:
     """As in real grounding data, some objects have no box and some boxes are not in the caption."""
     if rng.random() < 0.07:
         return Scene(prompt="")

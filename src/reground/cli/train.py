@@ -1,4 +1,4 @@
-"""Train grounding layers on annotated images, over a frozen model. Run it again to resume."""
+"""Train grounding layers or an adapter on annotated images, over a frozen model. Run it again to resume."""
 
 import logging
 from argparse import ArgumentParser, Namespace
@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     training = parser.add_argument_group("training", "For several GPUs, start it with: accelerate launch -m reground")
     training.add_argument("--steps", type=int, default=8000, metavar="N", help="default 8000")
     training.add_argument("--batch-size", type=int, default=8, metavar="N", help="on each device; default 8")
-    training.add_argument("--learning-rate", type=float, metavar="N", help="by default 0.128 over the U-Net's width")
+    training.add_argument("--learning-rate", type=float, metavar="N", help="by default it suits the model's width")
     training.add_argument("--wiring", choices=get_args(Wiring), default="sequential", help="default sequential")
     training.add_argument("--seed", type=int, default=0, metavar="N", help="default 0")
     add_weights_arguments(parser.add_argument_group("model"))

@@ -1,0 +1,128 @@
+"""Loading transformers and their adapters, and fitting them on a device."""
+
+import shutil
+
+import pytest
+import torch
+from flux_families import loaded, peer, random_lora, saved, with_adapter
+from safetensors.torch import save_file
+from support import PETS, edit_json, gap, latents, load
+
+from reground import InputError, ModelError, Scene, Settings
+from reground.backbones.flux import loading
+
+SMALL = {"width": 16, "height": 16, "steps": 2}
+
+
+@pytest.fixture
+def klein(tmp_path):
+    return shutil.copytree(saved("klein"), tmp_path / "klein")
+
+
+def test_eligens_own_names_load_as_diffusers_names_do(tmp_path):
+    tensors, fused = random_lora(peer("flux1-dev").transformer), {}
+    layers = {
+        "blocks.0.attn.a_to_qkv": [f"transformer_blocks.0.attn.to_{part}" for part in "qkv"],
+        "blocks.0.attn.b_to_qkv": [f"transformer_blocks.0.attn.add_{part}_proj" for part in "qkv"],
+        "blocks.0.ff_b.2": ["transformer_blocks.0.ff_context.net.2"],
+        "single_blocks.1.to_qkv_mlp": [
+            f"single_transformer_blocks.1.{part}" for part in ("attn.to_q", "attn.to_k", "attn.to_v", "proj_mlp")
+        ],
+        "single_blocks.1.proj_out": ["single_transformer_blocks.1.proj_out"],
+    }
+    apart = {}
+    for name, parts in layers.items():
+        shared = fused[f"{name}.lora_A.default.weight"] = tensors[f"transformer.{parts[0]}.lora_A.weight"]
+        rows = {f"transformer.{part}.lora_B.weight": tensors[f"transformer.{part}.lora_B.weight"] for part in parts}
+        fused[f"{name}.lora_B.default.weight"] = torch.cat(list(rows.values()))
+        apart |= rows | {f"transformer.{part}.lora_A.weight": shared.clone() for part in parts}
+    results = []
+    for name, content in {"fused": fused, "apart": apart}.items():
+        save_file(content, tmp_path / f"{name}.safetensors")
+        pipeline = load(saved("flux1-dev"), grounding=tmp_path / f"{name}.safetensors")
+        results.append(latents(pipeline, Scene(prompt="a cat"), **SMALL))
+    assert gap(*results) < 1e-5 < 1e-2 < gap(results[0], latents(loaded("flux1-dev"), Scene(prompt="a cat"), **SMALL))
+
+
+@pytest.mark.parametrize("role", ["grounding", "lora"])
+@pytest.mark.parametrize(
+    ("tensors", "fault"),
+    [
+        (lambda: random_lora(peer("flux1-dev").transformer), "the model has no layer"),
+        (lambda: {"position_net.linears.0.weight": torch.ones(2, 2)}, "it has no LoRA weights"),
+        (lambda: {key: t.repeat(2, 2) for key, t in random_lora(peer("klein").transformer).items()}, "its .* is \\("),
+        (lambda: dict(list(random_lora(peer("klein").transformer).items())[1:]), "half of its"),
+    ],
+)
+def test_an_adapter_for_another_model_is_refused(role, tensors, fault, tmp_path):
+    save_file(tensors(), tmp_path / "other.safetensors")
+    with pytest.raises(ModelError, match=f"other.safetensors is not a LoRA for this FLUX.2 klein: {fault}"):
+        load(saved("klein"), **{role: tmp_path / "other.safetensors"})
+
+
+def test_flux3_takes_no_adapter(tmp_path):
+    random_lora(peer("flux3").transformer, tmp_path / "boxes.safetensors")
+    with pytest.raises(InputError, match="reads boxes from its prompt"):
+        load(saved("flux3"), grounding=tmp_path / "boxes.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "message"),
+    [
+        ("transformer", {"_class_name": "SD3Transformer2DModel"}, 'transformer "SD3Transformer2DModel", which is not'),
+        ("text_encoder", {"model_type": "mistral3"}, 'text encoder "mistral3", which is not'),
+        ("transformer", {"num_single_layers": 3}, "missing weights"),
+    ],
+)
+def test_a_model_that_we_cannot_run_is_named(klein, part, change, message):
+    edit_json(klein / part / "config.json", **change)
+    with pytest.raises(ModelError, match=message):
+        load(klein)
+
+
+def test_a_controlnet_is_refused(klein):
+    with pytest.raises(InputError, match="takes no separate controlnet"):
+        load(klein, controlnet=klein)
+
+
+def test_a_prompt_that_would_be_cut_off_is_refused():
+    with pytest.raises(InputError, match="The prompt has 600 tokens, and this model reads at most 49"):
+        loaded("klein").prepare(Scene(prompt="x" * 600), Settings())
+
+
+def test_weights_in_a_prompt_are_warned_of():
+    assert loaded("klein").prepare(Scene(prompt="a (big) cat"), Settings()).warnings == ()
+    assert "as plain text" in loaded("klein").prepare(Scene(prompt="a (big:1.2) cat"), Settings()).warnings[0]
+
+
+@pytest.mark.parametrize(("prompt", "words"), [(r"a bat \(animal\) flies", "flies"), ("(a) cat [sat]", "sat")])
+@pytest.mark.parametrize("family", ["klein", "flux1-dev"])
+def test_spans_point_into_the_prompt_as_it_was_written(family, prompt, words):
+    assert words in "".join(prompt[start:end] for start, end in loaded(family).model.spans(prompt))
+
+
+def test_a_text_is_encoded_once(klein):
+    pipeline, calls = load(klein), []
+    pipeline.model.text.encoder.register_forward_hook(lambda *_: calls.append(1))
+    for seed in (0, 1):
+        pipeline(PETS, seed=seed, methods=["regional"], cfg=2, **SMALL)
+    assert len(calls) == len([PETS.prompt, "the negative prompt", "cat", "dog", "the background"])
+
+
+@pytest.mark.parametrize("memory", [float("inf"), 0])
+def test_offloading_whole_or_by_blocks_changes_nothing(memory, monkeypatch):
+    monkeypatch.setattr(loading, "_memory", lambda device: memory)
+    source = with_adapter("flux1-dev").model.source
+    pipeline = load(source.model, grounding=source.grounding, offload=True)
+    assert hasattr(pipeline.model.transformer.module, "_diffusers_hook") == (memory == 0)
+    options = {"pad_phrases": False, **SMALL}
+    assert latents(pipeline, PETS, **options).equal(latents(with_adapter("flux1-dev"), PETS, **options))
+
+
+@pytest.mark.parametrize("family", ["klein", "flux1-dev", "flux3"])
+def test_bfloat16_is_near_float32(family):
+    pipeline = load(saved(family), dtype="bfloat16")
+    assert pipeline.model.dtype == torch.bfloat16
+    options = SMALL | {"steps": 1}
+    assert gap(latents(pipeline, PETS, **options), latents(loaded(family), PETS, **options)) < 0.1
+    assert pipeline(PETS, **options).image.size == (16, 16)
