@@ -12,7 +12,7 @@ from support import DATA
 
 from reground import Planner, PlanningError, Region, read_scenes
 from reground.evaluation.benchmarks import load_benchmark
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 from reground.spec.boxes import iou
 
 KEY = "sk-stand-in-0123456789"

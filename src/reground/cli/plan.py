@@ -12,7 +12,7 @@ from PIL import Image
 from reground.cli.console import progress_bar
 from reground.errors import InputError
 from reground.formats.files import check_writable
-from reground.formats.png import check_png_path, write_png
+from reground.formats.images import check_image_path, write_image
 from reground.formats.scene_lines import write_scene_lines
 from reground.formats.scenes import read_one_scene, scene_json
 from reground.planning.chat import DEFAULT_LLM, TIMEOUT_SECONDS
@@ -91,7 +91,7 @@ def _plan_one(options: Namespace) -> int:
             raise InputError(f"{options.output} could not be read back by that name. Use {options.output.stem}.json.")
         check_writable(options.output, overwrite=options.force)
     if options.draw:
-        check_png_path(options.draw, overwrite=options.force)
+        check_image_path(options.draw, overwrite=options.force)
 
     planner = load_planner(options)
     report_repairs(plan := planner.edit(scene, request) if scene else planner.plan(request))
@@ -100,7 +100,7 @@ def _plan_one(options: Namespace) -> int:
     if options.output:
         write_scene_lines(options.output, [plan.scene], overwrite=options.force)
     if options.draw:
-        write_png(_picture(plan.scene), options.draw, overwrite=options.force)
+        write_image(_picture(plan.scene), options.draw, overwrite=options.force)
     _show([plan], options)
     return 0
 
