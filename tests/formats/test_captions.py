@@ -44,6 +44,8 @@ def test_a_caption_is_a_scene_whose_boxes_had_y_first(tmp_path, name, text, text
         ('A fox. [{"id": "fox_1", "tgt_bbox": [0, 0, 9, 9]}]', "describes an edit"),
         ('A fox. [{"id": "fox_1", "bbox": [0, 0, 9', "The table after the caption: The JSON is broken"),
         ('{"compositional_deconstruction": {"elements": ["fox"]}}', "The elements are"),
+        ('[{"bbox": [10, 10, 50, 50]}]', "Expected one JSON object"),
+        (f"```json\n{json.dumps(IDEOGRAM)}", "a.txt: The JSON is broken at line 1"),
     ],
 )
 def test_a_bad_caption_is_explained(tmp_path, text, message):

@@ -9,6 +9,8 @@ from support import DATA, PETS
 from reground import InputError, Region, Scene, read_scenes, read_segments
 from reground.formats.files import atomic_write
 from reground.formats.images import read_record
+from reground.formats.scene_lines import SceneLines
+from reground.spec.scene import SCENE_VERSION
 
 CAFE = {"prompt": "un café près de 東京", "regions": [{"phrase": "café", "box": [0.1, 0.2, 0.5, 0.6]}]}
 LEFT, RIGHT = (0.0, 0.25, 0.5, 0.75), (0.75, 0.0, 1.0, 0.5)
@@ -71,6 +73,14 @@ def test_a_bad_file_is_named(tmp_path, name, data, message):
 def test_old_mac_line_ends_and_pasted_spaces_read_like_clean_ones(tmp_path):
     (tmp_path / "a.jsonl").write_bytes('{"prompt": "a\xa0cat "}\r{"prompt": "a  cat"}'.encode())
     assert [scene.prompt for scene in read_scenes(tmp_path / "a.jsonl")] == ["a cat"] * 2
+
+
+def test_an_index_of_scenes_has_their_phrases_as_they_are_read(tmp_path):
+    regions = [{"phrase": "bat (animal)", "box": LEFT}, {"action": "erase", "box": RIGHT}]
+    lines = [{"prompt": "", "regions": regions}, {"version": SCENE_VERSION, "prompt": "", "regions": regions}]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    phrases = {scene.regions[0].phrase for scene in read_scenes(tmp_path / "a.jsonl")}
+    assert SceneLines.index(tmp_path / "a.jsonl", 32).phrases == phrases
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

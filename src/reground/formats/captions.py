@@ -16,7 +16,10 @@ _FLUX_TABLE = re.compile(r'\[\s*+\{\s*+"(?:id|bbox|desc)"')
 
 
 def is_flux_caption(text: str) -> bool:
-    return not text.lstrip().startswith("{") and _FLUX_TABLE.search(text) is not None
+    """Words, and then a table. JSON that has such a table inside is something else."""
+    table = _FLUX_TABLE.search(text)
+    caption = text[: table.start()].strip() if table else ""
+    return bool(caption) and not re.search(r'\{\s*+"', caption)
 
 
 def from_flux(text: str) -> dict[str, Any]:

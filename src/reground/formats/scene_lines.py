@@ -15,8 +15,9 @@ from reground.formats.files import atomic_write
 from reground.formats.paths import found_from, named_files
 from reground.formats.scenes import parse_scene, scene_fields, scene_json
 from reground.spec.fingerprints import fingerprint
+from reground.spec.prompts import escape
 from reground.spec.rasters import split_colour
-from reground.spec.scene import Scene, tidy_text
+from reground.spec.scene import SCENE_VERSION, Scene, tidy_text
 
 DIGEST_BYTES = 8
 MOST_LISTED = 10
@@ -47,7 +48,8 @@ class SceneLines:
             for count, (number, line) in enumerate(_lines(file, 0), 1):
                 try:
                     fields = scene_fields(line)
-                    phrases.update(region["phrase"].strip() for region in fields.get("regions", ()))
+                    written = (region.get("phrase", "").strip() for region in fields.get("regions", ()))
+                    phrases.update(map(escape, written) if fields["version"] < SCENE_VERSION else written)
                     for holder, key in named_files(fields):
                         name, colour = split_colour(holder[key])
                         if (picture := found_from(path.parent, name)).is_file():
