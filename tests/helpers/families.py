@@ -110,7 +110,7 @@ def saved(peer, folder):
 
 
 def peer_latents(peer, scene, **arguments):
-    """What `support.latents` computes by default, at 64 x 48."""
+    """What `support.latents` computes by default, at 64 x 32."""
     peer.set_progress_bar_config(disable=True)
     return peer(
         scene.prompt,
@@ -122,4 +122,4 @@ def peer_latents(peer, scene, **arguments):
     ).images
 
 
-SIZE = {"width": 64, "height": 48}
+SIZE = {"width": 64, "height": 32}

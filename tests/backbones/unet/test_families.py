@@ -6,10 +6,9 @@ import pytest
 import torch
 from families import SIZE, peer_latents, saved
 from PIL import Image
-from support import DATA, KITE, PETS, gap, latents, load
+from support import DATA, KITE, PETS, UNET_METHODS, gap, latents, load
 
 from reground import InputError, ModelError, Region, Scene
-from reground.spec.settings import METHOD_NAMES
 
 WORDS = KITE.replace(regions=())
 REFERENCE = Image.merge("RGB", [Image.linear_gradient("L").rotate(90 * turn) for turn in range(3)])
@@ -34,7 +33,7 @@ def test_plain_sdxl(sdxl, negative, skip):
     assert (gap(ours, peer_latents(sdxl[0], scene, clip_skip=skip)) < 1e-4) != bool(skip and negative)
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", UNET_METHODS)
 def test_methods_act_on_plain_sdxl_alone_and_in_a_batch(sdxl, method):
     pipeline, options = load(sdxl[1]), {"steps": 1}
     slow = method in ("refocus", "boxdiff", "attend-and-excite", "layout-guidance")
@@ -51,7 +50,7 @@ def test_sdxl_with_a_controlnet(sdxl, tmp_path):
             torch.nn.init.normal_(parameter, std=0.2)
     control.save_pretrained(tmp_path)
     peer = diffusers.StableDiffusionXLControlNetPipeline(**sdxl[0].components, controlnet=control)
-    edges = REFERENCE.resize((64, 48))
+    edges = REFERENCE.resize((64, 32))
     ours = latents(load(sdxl[1], controlnet=tmp_path), WORDS.replace(control_image=edges), **SIZE)
     assert gap(ours, peer_latents(peer, WORDS, image=edges)) < 1e-4
 
@@ -87,6 +86,16 @@ def test_sd2(tmp_path, gated):
     theirs = peer_latents(peer, scene, **grounded_by(scene) if gated else {})
     assert gap(latents(pipeline, scene, wiring="sequential", **SIZE), theirs) < 1e-4
     assert pipeline.model.text.softmax_positions("red kite") == [1, 2]
+
+
+def test_a_consistency_model_takes_the_guidance_scale_as_an_input(tmp_path):
+    parts = families.sd2().components | {"unet": families.unet(time_cond_proj_dim=8)}
+    peer = diffusers.StableDiffusionPipeline(
+        **parts | {"scheduler": diffusers.LCMScheduler(steps_offset=1)} | families.UNCHECKED
+    )
+    pipeline, theirs = load(saved(peer, tmp_path)), peer_latents(peer, WORDS)
+    assert gap(latents(pipeline, WORDS, **SIZE), theirs) < 1e-3 < gap(latents(pipeline, WORDS, cfg=3, **SIZE), theirs)
+    assert "negative prompt has no effect" in pipeline(WORDS, steps=1).warnings[0]
 
 
 def test_clip_skip_counts_as_automatic1111_does(tmp_path):

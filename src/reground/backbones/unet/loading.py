@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 SAFETY_PARTS = ("safety_checker", "feature_extractor")
 REFERENCE_PARTS = ("image_encoder", "image_project", "processor")
 SDXL_SETTINGS = Settings(cfg=5)
-LCM_SETTINGS = Settings(steps=4, cfg=1)
+LCM_STEPS = 4
 
 
 # Weights made in inference mode could not take part in guidance.
@@ -82,7 +82,9 @@ def load_unet_backbone(
 def _defaults(checkpoint: Checkpoint) -> ModelDefaults:
     defaults = read_defaults(checkpoint.folder)
     if checkpoint.schedule().get("_class_name") == "LCMScheduler":
-        defaults = defaults.replace(settings=defaults.settings.over(LCM_SETTINGS))
+        takes_scale = checkpoint.config("unet/config.json").get("time_cond_proj_dim")
+        distilled = Settings(steps=LCM_STEPS, cfg=None if takes_scale else 1)
+        defaults = defaults.replace(settings=defaults.settings.over(distilled))
     if checkpoint.has("text_encoder_2"):
         defaults = defaults.replace(settings=defaults.settings.over(SDXL_SETTINGS))
     return defaults

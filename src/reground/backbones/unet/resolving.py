@@ -34,6 +34,8 @@ def resolve(model: "UNetBackbone", scene: Scene, settings: Settings) -> tuple[Se
         raise InputError(f"clip_skip is {skip}, and the text encoder has {layers} layers. Use fewer.", "clip_skip")
 
     warnings = _text_warnings(model, scene)
+    if scene.negative_prompt and settings.guided and model.unet.module.config.time_cond_proj_dim:
+        warnings.append("The negative prompt has no effect on a model that takes the guidance scale as an input.")
     if borrowed and grounding:
         warnings.append(f'The grounding layers are those of {DEFAULT_GROUNDING}. You can choose others, or "none".')
     if not grounding and any(region.image for region in scene.regions):

@@ -72,10 +72,6 @@ class TextEncoder:
             spans += [(0, 0)] * (-len(spans) % self.length + 1) + [token.span for token in chunk] + [(0, 0)]
         return spans
 
-    def text_end(self, text: str) -> int:
-        """`Maps.text_end`. Where the end token differs from the padding it draws most attention, so it is left out."""
-        return -1 if self.tokenizer.pad_token == self.tokenizer.eos_token else len(self.spans(text)) - 1
-
     def softmax_positions(self, text: str) -> list[int]:
         """Those that Attend-and-Excite compares: not the start tokens, which draw most attention.
 
@@ -160,9 +156,6 @@ class TwinTextEncoder(TextEncoder):
     @property
     def modules(self) -> dict[str, Any]:
         return {"text_encoder": self.encoder, "text_encoder_2": self.second.encoder}
-
-    def text_end(self, text: str) -> int:
-        return self.second.text_end(text)
 
     def softmax_positions(self, text: str) -> list[int]:
         return self.second.softmax_positions(text)
