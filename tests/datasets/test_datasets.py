@@ -22,7 +22,7 @@ from support import DATA, levels_apart
 from reground import Pipeline, Result
 from reground.backbones.unet.backbone import UNetBackbone
 from reground.cli import main
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 from reground.runs.folder import Shard, working
 from reground.shapes.world import SHAPES, Figure, Picture, render
 from reground.spec.boxes import iou

@@ -65,6 +65,13 @@ def test_a_corrected_box_stays_and_reaches_yolo_and_a_deleted_image_stays_out(da
     assert (listed(), painter.seeds[4:]) == ([0, 1, 2, 3], [2])
 
 
+def test_a_corrected_box_gets_a_new_mask(dataset):
+    dataset(["square"], "--masks", "--yolo")
+    LABELS.write_text(LABELS.read_text().replace("[16.0, 16.0, 48.0, 48.0]", "[16, 16, 32, 48]"))
+    dataset(["square"])
+    assert max(map(float, read("labels/000000.txt").split()[1::2])) == 48 / 128
+
+
 def test_an_image_taken_out_of_the_labels_stays_out_after_a_top_up(dataset):
     dataset(["ring"] * 3)
     coco = json.loads(LABELS.read_text())

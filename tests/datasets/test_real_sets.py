@@ -143,6 +143,23 @@ def test_sizes_captions_and_scenes_with_no_room(reground):
     assert (status, "None of the 2 scenes has room" in errors, Path("b.jsonl").exists()) == (2, True, False)
 
 
+def test_the_model_adds_rings_and_leaves_the_old_objects_alone(run):
+    before = contents("real")
+    run("sample --scene kept.jsonl --add ring -n 3")
+    run("dataset scenes.jsonl --model shapes --like real --merge")
+    coco = COCO("dataset/annotations.json")
+    made = [image for image in coco.imgs.values() if image["synthetic"]]
+    assert (len(made) >= 2, contents("real")) == (True, before)
+    for image in made:
+        new, old = (
+            np.array(Image.open(f"dataset/images/{coco.imgs[image[key]]['file_name']}")) for key in ("id", "source_id")
+        )
+        for label in coco.imgToAnns[image["id"]]:
+            x, y, width, height = map(int, label["bbox"])
+            changed = np.mean(new[y : y + height, x : x + width] != old[y : y + height, x : x + width])
+            assert changed > 0.4 if label["synthetic"] else changed == 0
+
+
 def test_a_merged_set_has_every_old_label_unchanged_and_no_clash(run, painter):
     run("sample --scene kept.jsonl --add ring cross -n 6")
     assert 'lacks the classes ["cross"]' in run("dataset scenes.jsonl --model shapes --like real --merge --yolo")

@@ -68,7 +68,7 @@ class Contents:
                     fields.setdefault("source_id", fields["id"])
                 fields["id"] = next(self._new_ids)
             self._unused_ids.discard(fields["id"])
-            labels.append(replace(label, fields={"synthetic": False} | fields))
+            labels.append(replace(label, fields={"synthetic": not self.is_real(image)} | fields))
         return replace(image, labels=labels)
 
     @cached_property
@@ -85,7 +85,7 @@ class Contents:
     def _labels(self, entry: Entry) -> list[Label]:
         labels = []
         for kept in entry.get("kept", ()):
-            fields = dict(kept["fields"])
+            fields = {"synthetic": False, **kept["fields"]}
             if "id" in fields:
                 fields["source_id"] = fields.pop("id")
             labels.append(Label(self._class_of(kept["class"]), in_pixels(kept["box"], entry["size"]), fields))

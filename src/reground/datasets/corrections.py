@@ -6,7 +6,10 @@ from pathlib import Path
 
 from reground.errors import InputError
 from reground.formats.annotations.coco import read_coco
-from reground.formats.annotations.record import Annotated, AnnotationSet
+from reground.formats.annotations.record import Annotated, AnnotationSet, Label
+from reground.spec.boxes import iou
+
+LEAST_MASK_FIT = 0.95
 
 
 class Corrections:
@@ -25,4 +28,21 @@ class Corrections:
     def applied(self, images: Iterable[Annotated]) -> Iterator[Annotated]:
         for image in images:
             if image.name not in self.taken_out:
-                yield replace(image, labels=self.images.get(image.name, image).labels)
+                boxes, labels = {label.box for label in image.labels}, self.images.get(image.name, image).labels
+                yield replace(
+                    image, labels=[label if label.box in boxes else _without_old_mask(label) for label in labels]
+                )
+
+
+def _without_old_mask(label: Label) -> Label:
+    """A mask that we made for the box as it was would undo the correction, since YOLO takes a box from its polygon."""
+    mask, is_ours = (
+        label.fields.get("segmentation"),
+        label.fields.get("synthetic") or label.fields.get("synthetic_mask"),
+    )
+    if not (is_ours and isinstance(mask, dict)):
+        return label
+    from reground.formats.annotations.masks import bounds  # slow to import
+
+    fits = iou(bounds(mask), label.box) > LEAST_MASK_FIT
+    return label if fits else replace(label, fields={**label.fields, "segmentation": None})

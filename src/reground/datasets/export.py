@@ -81,6 +81,7 @@ class Export:
                 for image in self._images():
                     self._add(image)
                 self._write_labels()
+            self._manifest.save()  # or a kill would make these labels look like the user's
             summary = self._write_reports()
             self._manifest.remove_stale()
             self._manifest.notes["options"] = self._options.to_remember()
