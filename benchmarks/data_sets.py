@@ -13,7 +13,6 @@ from collections import deque
 from pathlib import Path
 
 import psutil
-import supervision
 from judge import shapes_in, train_judge
 from PIL import Image
 from pycocotools.coco import COCO
@@ -56,6 +55,8 @@ def scenes(folder: Path, count: int) -> Path:
 
 
 def labels(folder: Path) -> None:
+    import supervision  # slow to import, and other benchmarks import this file
+
     made = folder / "labels"
     seconds = reground("dataset", scenes(folder, 2100), "-o", made, "--model", "shapes")
     summary, judge, coco = (
@@ -95,7 +96,7 @@ def memory(folder: Path) -> None:
 
 
 def resume(folder: Path) -> None:
-    """The folder is filled with copies of one real record, and empty images after the first few."""
+    """The folder is filled with copies of one real record and its image."""
     reground("dataset", scenes(folder, 1), "-o", folder / "one", *TINY)
     entry = json.loads((folder / "one/records/000000.json").read_text())["0"]
     picture, path, large = (folder / "one" / entry["file"]).read_bytes(), scenes(folder, 100_000), folder / "large"
@@ -106,7 +107,7 @@ def resume(folder: Path) -> None:
     (large / "images").mkdir()
     for chunk in dataset.chunks:
         for index in chunk.indices:
-            (large / f"images/{index:06}.png").write_bytes(picture * (index < 32))
+            (large / f"images/{index:06}.png").write_bytes(picture)
         chunk.write({index: entry | {"file": f"images/{index:06}.png"} for index in chunk.indices})
     for work in ("writing the labels of", "resuming"):
         print("{} 100,000 scenes: {:.1f} s, {:.0f} MB".format(work, *in_a_process("dataset", path, "-o", large, *TINY)))
