@@ -41,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help=".json, or .jsonl for --prompts, which then resumes; else printed",
     )
-    output.add_argument("--draw", type=Path, metavar="PNG", help="also draw the layout")
+    output.add_argument("--draw", type=Path, metavar="IMAGE", help="also draw the layout")
     output.add_argument("--force", action="store_true", help="replace files that exist")
     output.add_argument("--json", action="store_true", help="print each scene with its repairs")
 

@@ -46,10 +46,12 @@ class Download:
 
             hf_hub_download(self.model, name, tqdm_class=Meter)
 
+        def fetch_all() -> None:
+            for name, size in self.files.items():
+                fetch_file(name, size)
+
         try:
-            outcome = wait_for(
-                lambda: [fetch_file(*file) for file in self.files.items()], lambda: on_progress(sum(fetched.values()))
-            )
+            outcome = wait_for(fetch_all, lambda: on_progress(sum(fetched.values())))
         finally:
             cancelled = True
         if error := outcome.exception():
@@ -67,6 +69,6 @@ def pending_download(model: str) -> Download | None:
         )
     except Exception:  # the Hub client's errors have no common base
         return None
-    missing = {file.filename: file.file_size for file in files if file.will_download}
+    missing = {file.filename: file.file_size or 0 for file in files if file.will_download}
     # A cached model may lack small files that transformers never reads.
     return Download(model, missing) if any(name.endswith(".safetensors") for name in missing) else None
