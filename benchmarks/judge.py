@@ -1,15 +1,17 @@
 """A check of `shapes` pictures that shares nothing with the detector, and that no retry ever sees."""
 
+from pathlib import Path
 from random import Random
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from scipy import ndimage
 from torch import Tensor, nn
 
 from reground.shapes.world import SHAPES, random_picture, render
-from reground.spec.boxes import Box, iou
+from reground.spec.boxes import Box, in_pixels, iou
 from reground.training.fit import fit
 
 SIDE, CONTEXT = 32, 1.5  # of the crop that the judge sees, in pixels and in box sizes
@@ -47,9 +49,21 @@ def train_judge(steps: int = 1500) -> nn.Module:
             ]
         return {"shape": F.cross_entropy(judge(torch.cat(seen)), torch.tensor(labels))}
 
-    fit(judge, losses_at, steps=steps, learning_rate=4e-3)
+    fit(judge, losses_at, steps=steps, learning_rate=4e-3, checkpoint=Path(f"build/judge-{steps}.pt"))
     return judge.requires_grad_(False)
 
 
 def shapes_in(judge: nn.Module, image: Image.Image, boxes: list[Box]) -> list[str | None]:
     return [(*SHAPES, None)[index] for index in judge(crops(image, boxes)).argmax(1).tolist()]
+
+
+def ink_outside(image: Image.Image, boxes: list[Box], margin: int = 4) -> bool:
+    """Whether a patch at least five pixels across stands out from the background, clear of every box."""
+    pixels = np.array(image, dtype=int)
+    outside = np.ones(pixels.shape[:2], bool)
+    for x0, y0, x1, y1 in (np.round(in_pixels(box, image.size)).astype(int) for box in boxes):
+        outside[max(0, y0 - margin) : y1 + margin, max(0, x0 - margin) : x1 + margin] = False
+    if not outside.any():
+        return False
+    ink = np.abs(pixels - np.median(pixels[outside], 0)).max(-1) > 60
+    return bool(ndimage.binary_erosion(ink & outside, np.ones((5, 5))).any())

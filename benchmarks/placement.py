@@ -1,12 +1,13 @@
 """How well `shapes` places figures under each setting, on layouts that it was not trained or tuned on."""
 
 import argparse
-import time
 from dataclasses import dataclass
 from random import Random
 
 import numpy as np
+from judge import shapes_in, train_judge
 from PIL import Image
+from torch import nn
 
 from reground import Pipeline, Scene, Settings
 from reground.shapes.world import Picture, random_picture, render, scene_of
@@ -19,19 +20,22 @@ from reground.verification.shapes import ShapesDetector, detect
 
 TABLES = {
     "wirings": {
-        "Sequential (GLIGEN)": Settings(wiring="sequential"),
-        "Parallel (ReGround)": Settings(wiring="parallel"),
-        "Sequential, `gamma=0.3`": Settings(wiring="sequential", gamma=0.3),
-        "Parallel, `gamma=0.3`": Settings(wiring="parallel", gamma=0.3),
-        "Parallel, `--preset fast`": Settings(preset="fast", wiring="parallel"),
-        "`gamma=0`": Settings(gamma=0),
+        "Parallel with `bind` (the default)": Settings(),
+        "Sequential with `bind`": Settings(wiring="sequential"),
+        "Parallel (ReGround)": Settings(wiring="parallel", methods=[]),
+        "Sequential (GLIGEN)": Settings(wiring="sequential", methods=[]),
+        "The default with `--preset fast`": Settings(preset="fast"),
+        "`gamma=0`, no method": Settings(gamma=0, methods=[]),
     },
+    "defaults": {"The model's defaults": Settings()},
     "methods": {
         f"`{methods}`": Settings(gamma=0, methods=methods.split("+"))
         for methods in ["none", *METHOD_NAMES, "refocus:sar=0", "refocus:car=0", "layout-guidance+refocus"]
+        if methods != "regional"
     },
 }
-SIZES = {"wirings": (200, range(1, 7)), "methods": (100, range(1, 4))}  # layouts, and figures in each
+# Layouts, and figures in each
+SIZES = {"wirings": (200, range(1, 7)), "defaults": (1000, range(1, 7)), "methods": (100, range(1, 4))}
 
 
 def pictures(split: str, count: int, figures: range) -> list[Picture]:
@@ -52,6 +56,12 @@ def counts(scene: Scene, image: Image.Image) -> list[int]:
     return [len(wanted), len(centred), len(filled), right, max(0, len(found) - len(wanted))]
 
 
+def judged(scene: Scene, image: Image.Image, judge: nn.Module) -> list[int]:
+    """`counts`, and last the regions with the right shape by the independent judge."""
+    named = zip(shapes_in(judge, image, scene.boxes), scene.regions, strict=True)
+    return [*counts(scene, image), sum(shape == region.phrase.split()[-1] for shape, region in named)]
+
+
 def _centred(detection: Detection, box: tuple[float, ...]) -> bool:
     return all(box[axis] <= (detection.box[axis] + detection.box[axis + 2]) / 2 <= box[axis + 2] for axis in (0, 1))
 
@@ -59,7 +69,6 @@ def _centred(detection: Detection, box: tuple[float, ...]) -> bool:
 @dataclass
 class Row:
     counts: np.ndarray  # a row for each layout
-    seconds: float
 
     def __str__(self) -> str:
         """Percentages of regions, with 95% intervals from resampling whole layouts."""
@@ -67,14 +76,12 @@ class Row:
         low, high = np.percentile(100 * samples[:, 1:] / samples[:, :1], [2.5, 97.5], axis=0)
         shares = 100 * self.counts[:, 1:].sum(0) / self.counts[:, 0].sum()
         cells = [f"{share:.1f} ({a:.0f}-{b:.0f})" for share, a, b in zip(shares, low, high, strict=True)]
-        return " | ".join([*cells, f"{self.seconds:.2f}"])
+        return " | ".join(cells)
 
 
-def measure(pipeline: Pipeline, scenes: list[Scene], settings: Settings) -> Row:
-    started = time.perf_counter()
-    results = list(pipeline.stream(scenes, settings, seed=0))
-    seconds = (time.perf_counter() - started) / len(scenes)
-    return Row(np.array([counts(result.scene, result.image) for result in results]), seconds)
+def measure(pipeline: Pipeline, scenes: list[Scene], settings: Settings, judge: nn.Module) -> Row:
+    results = pipeline.stream(scenes, settings, seed=0)
+    return Row(np.array([judged(result.scene, result.image, judge) for result in results]))
 
 
 def main() -> None:
@@ -90,13 +97,17 @@ def main() -> None:
         Pipeline.from_pretrained(options.model),
         pictures(options.split, options.layouts or count, figures),
     )
+    judge = train_judge()
     scenes = [scene_of(picture) for picture in layouts]
     print(f"{len(scenes)} layouts, {sum(len(scene.regions) for scene in scenes)} regions\n")
-    print("| | Centred | Filled | Right figure | Surplus | Seconds an image |\n| --- | --- | --- | --- | --- | --- |")
-    ideal = [counts(scene, render(picture)) for scene, picture in zip(scenes, layouts, strict=True)]
-    print(f"| The renderer, as a check of the detector | {Row(np.array(ideal), 0)} |")
+    print(
+        "| | Centred | Filled | Right figure | Surplus | Right shape, by the judge |\n"
+        "| --- | --- | --- | --- | --- | --- |"
+    )
+    ideal = [judged(scene, render(picture), judge) for scene, picture in zip(scenes, layouts, strict=True)]
+    print(f"| The renderer, as a check of the detector | {Row(np.array(ideal))} |")
     for label, settings in TABLES[options.table].items():
-        print(f"| {label} | {measure(pipeline, scenes, settings)} |", flush=True)
+        print(f"| {label} | {measure(pipeline, scenes, settings, judge)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from dataclasses import replace
 from random import Random
 
 import numpy as np
-from judge import shapes_in, train_judge
+from judge import ink_outside, shapes_in, train_judge
 from PIL import Image
 from torch import nn
 
@@ -21,18 +21,17 @@ def hard_scene(picture: Picture) -> Scene:
     )
 
 
-def has_a_wrong_region(judge: nn.Module, scene: Scene, image: Image.Image) -> bool:
-    return shapes_in(judge, image, scene.boxes) != [region.phrase for region in scene.regions]
+def is_wrong(judge: nn.Module, scene: Scene, image: Image.Image) -> bool:
+    asked = [region.phrase for region in scene.regions]
+    return shapes_in(judge, image, scene.boxes) != asked or ink_outside(image, scene.boxes)
 
 
 def reseeded(pipeline: Pipeline, scenes: list[Scene], attempts: int) -> list:
     """The plain alternative: a failed image is drawn again whole."""
-    best = list(pipeline.stream(scenes, seed=0, wiring="parallel", verify=True))
+    best = list(pipeline.stream(scenes, seed=0, verify=True))
     for number in range(1, attempts):
         failed = [row for row, result in enumerate(best) if not result.verification.passed]
-        again = pipeline.stream(
-            [scenes[row].replace(seed=attempt_seed(row, number)) for row in failed], wiring="parallel", verify=True
-        )
+        again = pipeline.stream([scenes[row].replace(seed=attempt_seed(row, number)) for row in failed], verify=True)
         for row, result in zip(failed, again, strict=True):
             better = max(best[row], result, key=lambda own: own.verification.merit)
             best[row] = replace(better, verification=replace(better.verification, attempts=number + 1))
@@ -42,7 +41,7 @@ def reseeded(pipeline: Pipeline, scenes: list[Scene], attempts: int) -> list:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=200)
-    parser.add_argument("--attempts", type=int, default=6)
+    parser.add_argument("--attempts", type=int, default=4)
     parser.add_argument("--split", default="test", help="any other name draws other layouts, for tuning")
     parser.add_argument("--model", default="shapes")
     options = parser.parse_args()
@@ -54,22 +53,18 @@ def main() -> None:
     )
     pictures = [random_picture(rng, 5 + index % 2) for index in range(options.count)]
     scenes = [hard_scene(picture) for picture in pictures]
-    floor = sum(
-        has_a_wrong_region(judge, scene, render(picture)) for scene, picture in zip(scenes, pictures, strict=True)
-    )
+    floor = sum(is_wrong(judge, scene, render(picture)) for scene, picture in zip(scenes, pictures, strict=True))
     print(f"The judge faults {floor} of the {len(scenes)} rendered pictures.\n")
     print("| | Wrong, by the judge | Failed verification | Attempts an image | Seconds an image | Verified a second |")
     ways = {
-        "No verification": lambda: list(pipeline.stream(scenes, seed=0, wiring="parallel")),
-        "Redraw the failed regions": lambda: list(
-            pipeline.stream(scenes, seed=0, wiring="parallel", attempts=options.attempts)
-        ),
+        "No verification": lambda: list(pipeline.stream(scenes, seed=0)),
+        "Redraw the failed regions": lambda: list(pipeline.stream(scenes, seed=0, attempts=options.attempts)),
         "Redraw the whole image": lambda: reseeded(pipeline, scenes, options.attempts),
     }
     for label, run in ways.items():
         started, results = time.perf_counter(), run()
         seconds = time.perf_counter() - started
-        wrong = np.mean([has_a_wrong_region(judge, result.scene, result.image) for result in results])
+        wrong = np.mean([is_wrong(judge, result.scene, result.image) for result in results])
         cells = ["", "1", f"{seconds / len(scenes):.2f}", ""]
         if reports := [result.verification for result in results if result.verification]:
             passed = sum(report.passed for report in reports)

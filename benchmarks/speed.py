@@ -80,7 +80,7 @@ def call_peer(
 
 
 def plain_settings(options: Options, **changes: object) -> Settings:
-    settings = Settings(wiring="sequential", sampler="ddim", steps=options.steps, seed=0)
+    settings = Settings(wiring="sequential", methods=[], sampler="ddim", steps=options.steps, seed=0)
     return settings.replace(width=options.size[0], height=options.size[1], **changes)
 
 
@@ -95,9 +95,9 @@ def race(
             if options.device.type == "cuda":
                 torch.cuda.synchronize()
             seconds[side].append(time.perf_counter() - started)
-    peer, own = (statistics.median(times[1:] or times) for times in seconds)
+    peer, us = (statistics.median(times[1:] or times) for times in seconds)
     print(
-        f"| {label} | {peer:.3g} s | {own:.3g} s | {peer / own:.2f}x | {seconds[0][0]:.1f} s, {seconds[1][0]:.1f} s |",
+        f"| {label} | {peer:.3g} s | {us:.3g} s | {peer / us:.2f}x | {seconds[0][0]:.1f} s, {seconds[1][0]:.1f} s |",
         flush=True,
     )
     return made[0], made[1]
@@ -120,7 +120,14 @@ def same(options: Options, dtype: torch.dtype | None = None) -> None:
         lambda: call_peer(peer, scene(options), settings, options.batch, output_type="latent"),
         lambda: sample(model, jobs),
     )
-    check_same(*(model.vae.decode(own) for own in latents), model.dtype)
+    check_same(*(model.vae.decode(side) for side in latents), model.dtype)
+
+
+def bind(options: Options) -> None:
+    """The peer is our own step without it. The boxes overlap, so that both of its masks are in use."""
+    pipeline = load_ours(options)
+    plain, bound = ([pipeline.prepare(scene(options), plain_settings(options, methods=m))] for m in ([], ["bind"]))
+    race("Without `bind`, and with it", options, *(partial(sample, pipeline.model, jobs) for jobs in (plain, bound)))
 
 
 def half(options: Options) -> None:
@@ -207,7 +214,7 @@ def shapes(options: Options) -> None:
     made = race(
         f"{len(scenes)} layouts on `shapes`",
         options,
-        lambda: [call_peer(peer, own, settings.replace(seed=seed))[0] for seed, own in enumerate(scenes)],
+        lambda: [call_peer(peer, layout, settings.replace(seed=seed))[0] for seed, layout in enumerate(scenes)],
         lambda: [result.image for result in pipeline.stream(scenes, settings, seed=0)],
     )
     check_same(*made, torch.float32)
@@ -215,8 +222,8 @@ def shapes(options: Options) -> None:
 
 def studio(options: Options) -> None:
     """The server is another process, as it is for users, and is asked for previews as the page asks."""
-    pipeline, own = Pipeline.from_pretrained("shapes", device=options.device), SHAPES_EXAMPLE
-    request = {"scene": own.model_dump(mode="json"), "settings": {"seed": 0, "verify": True}}
+    pipeline, example = Pipeline.from_pretrained("shapes", device=options.device), SHAPES_EXAMPLE
+    request = {"scene": example.model_dump(mode="json"), "settings": {"seed": 0, "verify": True}}
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "reground", "studio", "--model", "shapes", "--port", "0", "--history", folder]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -231,7 +238,7 @@ def studio(options: Options) -> None:
             race(
                 "One `shapes` image as a PNG: the library, and the studio's API",
                 Options(**vars(options) | {"repeats": 40}),
-                lambda: pipeline(own, seed=0, verify=True).save(Path(folder, "library.png")),
+                lambda: pipeline(example, seed=0, verify=True).save(Path(folder, "library.png")),
                 through_the_api,
             )
             server.terminate()
@@ -254,8 +261,8 @@ def memory(options: Options) -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         peaks = dict(zip(works, fresh.map(partial(peak_bytes, options), works), strict=True))
     for theirs, ours in (("diffusers", "image"), ("diffusers", "guided image"), ("plain update", "update")):
-        peer, own = peaks[theirs] / 1e9, peaks[ours] / 1e9
-        print(f"| Peak memory with loading: {ours} | {peer:.2f} GB | {own:.2f} GB | {own / peer:.2f} of it | |")
+        peer, us = peaks[theirs] / 1e9, peaks[ours] / 1e9
+        print(f"| Peak memory with loading: {ours} | {peer:.2f} GB | {us:.2f} GB | {us / peer:.2f} of it | |")
 
 
 def start(options: Options) -> None:
@@ -268,7 +275,7 @@ def start(options: Options) -> None:
         print(f"| {label} | | {statistics.median(seconds):.2f} s | | |")
 
 
-ROWS = {row.__name__: row for row in (same, half, fast, command, refocus, shapes, studio, memory, start)}
+ROWS = {row.__name__: row for row in (same, half, bind, fast, command, refocus, shapes, studio, memory, start)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
