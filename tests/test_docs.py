@@ -56,7 +56,7 @@ def test_the_examples_loss_moves_the_figure_and_fits_in_25_lines(reground, shape
     scene = names["scene"]
     guided, unguided = (
         check_image(result.image, scene, shapes.detector)
-        for result in (names["result"], shapes(scene, gamma=0, seed=0))
+        for result in (names["result"], shapes(scene, gamma=0, methods=[], seed=0))
     )
     assert guided.regions[0].iou > unguided.regions[0].iou + 0.3
     assert len(code.splitlines()) < 25

@@ -25,7 +25,9 @@ def overlaps(scene, image):
 
 
 def share_right(scenes, images):
-    return np.mean([own >= 0.5 for scene, image in zip(scenes, images, strict=True) for own in overlaps(scene, image)])
+    return np.mean(
+        [overlap >= 0.5 for scene, image in zip(scenes, images, strict=True) for overlap in overlaps(scene, image)]
+    )
 
 
 def drawn(pipeline, scenes, **settings):
@@ -52,8 +54,8 @@ def test_the_detector_reads_rendered_pictures_and_rejects_wrong_ones():
 )
 def test_figures_of_one_colour_that_touch_are_told_apart(boxes):
     found = detect(render(Picture([Figure(shape, "red", box) for shape, box in boxes.items()], "snow")))
-    assert [own.label for own in found] == [f"red {shape}" for shape in boxes]
-    assert min(iou(own.box, box) for own, box in zip(found, boxes.values(), strict=True)) > 0.85
+    assert [figure.label for figure in found] == [f"red {shape}" for shape in boxes]
+    assert min(iou(figure.box, box) for figure, box in zip(found, boxes.values(), strict=True)) > 0.85
 
 
 def test_a_thin_tail_is_no_part_of_a_figure_but_a_missing_piece_is_a_fault():
@@ -69,12 +71,12 @@ def test_one_figure_cannot_fill_two_regions():
     [picture] = pictures(1, 1)
     scene = scene_of(picture)
     doubled = scene.replace(regions=scene.regions * 2)
-    assert sorted(own > 0.5 for own in overlaps(doubled, render(picture))) == [False, True]
+    assert sorted(overlap > 0.5 for overlap in overlaps(doubled, render(picture))) == [False, True]
 
 
 def test_the_model_fits_in_12_mb_and_knows_the_worlds_words(shapes):
     assert sum(path.stat().st_size for path in BUNDLED_FOLDER.rglob("*") if path.is_file()) < 12e6
-    assert shapes.model.text.vocabulary == VOCABULARY
+    assert shapes.model.defaults.vocabulary == VOCABULARY
     assert all(len(shapes.model.text.spans(word)) == 3 for word in VOCABULARY)
 
 
@@ -88,9 +90,9 @@ def test_the_first_command_draws_what_it_says(shapes):
     ("settings", "least", "most"),
     [
         ({"wiring": "sequential"}, 0.9, 1),
-        ({"wiring": "parallel"}, 0.85, 1),
+        ({}, 0.9, 1),
         ({"preset": "fast"}, 0.85, 1),
-        ({"gamma": 0}, 0, 0.2),
+        ({"gamma": 0, "methods": []}, 0, 0.2),
     ],
 )
 def test_boxes_hold_their_figures_only_with_grounding(shapes, settings, least, most):
