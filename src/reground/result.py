@@ -47,3 +47,7 @@ class Result:
     def attention_overlay(self) -> Image.Image:
         """A panel for each phrase, with its attention map over the image. Needs `attention=True` in the call."""
         return draw_attention(self.image, self.scene, self.attention)
+
+    def _repr_png_(self) -> bytes | None:
+        """For notebooks: with its verdicts if it was verified, and not at all if it was flagged."""
+        return None if self.flagged else (self.overlay() if self.verification else self.image)._repr_png_()

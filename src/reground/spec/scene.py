@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, JsonValue, PlainValidator, field_val
 from reground.errors import InputError
 from reground.spec import prompts, rasters
 from reground.spec.boxes import Box, area, in_fractions
+from reground.spec.sketch import sketch
 from reground.spec.values import Value, check_version, quoted
 
 SCENE_VERSION = 2
@@ -122,6 +123,11 @@ class Scene(Value):
 
     def region_name(self, index: int) -> str:
         return region_name(index, self.regions[index].phrase)
+
+    def _repr_svg_(self) -> str:
+        width, height = rasters.size_of(self.source_image) if self.source_image else self.canvas or (1, 1)
+        labels = (region.phrase or region.action for region in self.regions)
+        return sketch(self.prompt, zip(labels, self.boxes, strict=True), width / height)
 
     def _fractions(self, region: Region) -> Box:
         if region.box:
