@@ -3,10 +3,10 @@ BIN := .venv/bin
 
 .PHONY: demo test lint shapes shapes-flux
 
-demo: .venv/installed
+demo: .venv/bin/reground
 	$(BIN)/reground generate "a red circle and a blue square on snow" \
 		--box "red circle" .05 .1 .45 .5 --box "blue square" .55 .5 .95 .9 \
-		--model shapes --seed 0 --overlay --force -o demo.png
+		--model shapes --seed 0 --attempts 4 --overlay --force -o demo.png
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
@@ -22,6 +22,11 @@ shapes: .venv/installed
 
 shapes-flux: .venv/installed
 	PYTHONPATH=recipes/shapes $(BIN)/python recipes/shapes_flux/build.py
+
+# The picture needs none of the development tools.
+.venv/bin/reground: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
