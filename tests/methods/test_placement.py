@@ -23,7 +23,7 @@ SCENES = [
 def share_inside(pipeline, methods):
     """The mean share of a region's colour that lies in its box. A box is a sixth of the image."""
     shares = []
-    for result in pipeline.stream(SCENES, seed=0, gamma=0, methods=methods):
+    for result in pipeline.stream(SCENES, seed=0, gamma=0, sampler="ddim", methods=methods):
         for region in result.scene.regions:
             x0, y0, x1, y1 = map(round, in_pixels(region.box, result.image.size))
             ink = np.abs(np.subtract(result.image, COLOURS[region.phrase.split()[0]])).max(-1) < 50
@@ -45,14 +45,14 @@ def test_attend_and_excite_takes_no_boxes_but_strengthens_the_weakest_phrase(sha
     [method] = shapes.prepare(SCENES[0], Settings(methods=["attend-and-excite"])).methods
     layers = coarsest_layers(shapes.model.traits.layers)
 
-    def shortfalls(methods):
-        job, seen = shapes.prepare(SCENES[0], Settings(seed=0, steps=4, gamma=0, methods=methods)), []
+    def weakest_peaks(methods):
+        job, seen = shapes.prepare(SCENES[0], Settings(seed=0, steps=4, gamma=0, sampler="ddim", methods=methods)), []
 
         def watch(moment):
             [maps] = moment.denoiser.observe(moment.latents, moment.step, [0], layers, ["cross"])
-            seen.append(method.shortfall(maps, job.layout))
+            seen.append(1 - method.shortfall(maps, job.layout))
 
         sample(shapes.model, [job], [watch])
         return seen
 
-    assert shortfalls([method])[1] < shortfalls([])[1] - 0.05
+    assert weakest_peaks([method])[1] > 1.2 * weakest_peaks([])[1]
