@@ -118,6 +118,10 @@ def test_a_noun_phrase_ends_with_its_mention_and_adds_no_comma(prompt, phrases):
         assert "," not in prompt[mention.noun_phrase[0] : mention.span[0]]
 
 
+def test_a_phrase_with_brackets_in_a_word_is_appended_once():
+    assert complete("a sofa", ["cat(s)", "☕(☕)"]) == ("a sofa, cat(s), ☕(☕)", ["cat(s)", "☕(☕)"])
+
+
 def test_groups_have_the_tokens_of_their_words(gligen):
     phrases = ["cat", "zebra", "Cat", "a big dog", "bird"]
     scene = Scene(prompt="Zebra, two cats and a dog.", regions=[Region(phrase=p, box=(0, 0, 1, 1)) for p in phrases])

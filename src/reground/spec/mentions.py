@@ -32,7 +32,7 @@ def locate(prompt: str, phrases: Sequence[str]) -> dict[str, list[Mention]]:
     Weights, as in "(cat:1.2)", are passed over in both.
     """
     text = _Prompt(prompt)
-    keys = {phrase: words_of(plain(phrase)) for phrase in phrases}
+    keys = {phrase: words_of(blank(phrase)) for phrase in phrases}
     distinct = sorted(dict.fromkeys(keys.values()), key=len, reverse=True)
     whole: dict[tuple[str, ...], list[range]] = {}
     taken: set[int] = set()
@@ -70,8 +70,9 @@ def total(mentions: Iterable[Mention]) -> int | None:
 
 def complete(prompt: str, phrases: Sequence[str]) -> tuple[str, list[str]]:
     """The prompt with the phrases that it lacks appended, and those phrases."""
-    appended = []
-    while missing := [phrase for phrase, mentions in locate(prompt, phrases).items() if not mentions]:
+    appended: list[str] = []
+    # Each at most once: an open bracket in the prompt can turn an appended phrase into a weight.
+    while missing := [phrase for phrase, at in locate(prompt, phrases).items() if not at and phrase not in appended]:
         appended.append(missing[0])
         prompt = ", ".join(filter(None, [prompt.rstrip("., "), missing[0]]))
     return prompt, appended
