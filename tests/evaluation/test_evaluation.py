@@ -10,13 +10,14 @@ import pytest
 import tiny_judges
 import torch
 from PIL import Image
-from reground.evaluation.benchmarks import load_benchmark
-from reground.evaluation.benchmarks.boxes import instance_success
 from support import DATA, PETS
+from torch_fidelity.metric_fid import fid_features_to_statistics, fid_statistics_to_metric
 
 from reground import InputError, Pipeline, Settings
 from reground.evaluation import judges
 from reground.evaluation.benchmark import Benchmark, Case, percentages, share
+from reground.evaluation.benchmarks import load_benchmark
+from reground.evaluation.benchmarks.boxes import instance_success
 from reground.evaluation.images import evaluate_images
 from reground.evaluation.rows import Row
 from reground.evaluation.scoring import ScoredImage, Scorer
@@ -158,9 +159,12 @@ def test_clip_score_is_the_cosine_of_the_two_embeddings(tmp_path):
     assert judge(image, "cat " * 100) == judge(image, "cat " * 75)
 
 
-def test_the_frechet_distance_of_a_shift_is_its_square():
-    features = np.random.default_rng(0).normal(size=(50, 4))
-    assert judges.frechet_distance(features.tolist(), (features + 3).tolist()) == pytest.approx(4 * 9)
+@pytest.mark.parametrize("images", [5, 50])
+def test_the_frechet_distance_is_torch_fidelitys(images):
+    a, b = np.random.default_rng(0).normal(size=(2, images, 8)) * [[[1]], [[3]]]
+    statistics = [fid_features_to_statistics(torch.from_numpy(features)) for features in (a, b)]
+    expected = fid_statistics_to_metric(*statistics, verbose=False)["frechet_inception_distance"]
+    assert judges.frechet_distance(a.tolist(), b.tolist()) == pytest.approx(expected)
 
 
 def test_tifa_runs_and_takes_the_closest_choice(tmp_path):

@@ -85,7 +85,8 @@ class Inception:
 
 
 def frechet_distance(a: Sequence[Sequence[float]], b: Sequence[Sequence[float]]) -> float:
-    from torch_fidelity.metric_fid import fid_features_to_statistics, fid_statistics_to_metric
-
-    statistics = (fid_features_to_statistics(torch.tensor(features, dtype=torch.float64)) for features in (a, b))
-    return float(fid_statistics_to_metric(*statistics, verbose=False)["frechet_inception_distance"])
+    """The trace of the matrix root is a sum of singular values, which is quick with fewer images than features."""
+    first, second = np.asarray(a), np.asarray(b)
+    roots = [np.linalg.qr(x - x.mean(0), mode="r") / np.sqrt(len(x) - 1) for x in (first, second)]  # of the covariances
+    spread = sum((root**2).sum() for root in roots) - 2 * np.linalg.norm(roots[0] @ roots[1].T, "nuc")
+    return float(((first.mean(0) - second.mean(0)) ** 2).sum() + spread)
