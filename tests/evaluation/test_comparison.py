@@ -4,13 +4,14 @@ import json
 from pathlib import Path
 
 import pytest
+from flux_families import saved
 from PIL import Image
 from support import DATA, FIGURES, KITE, PETS, levels_apart
 
 from reground import InputError, Settings, compare
 from reground.cli import build_parser
 from reground.cli.request import read_settings
-from reground.cli.variants import read_variants
+from reground.cli.variants import read_variants, usual_variants
 from reground.formats.drawing import legible
 
 TINY = ("--model", DATA / "gligen-2023", "--steps", 2, "--device", "cpu", "--dtype", "float32")
@@ -56,9 +57,16 @@ def test_a_sheet_of_several_scenes_holds_its_settings_but_no_pictures(reground, 
     assert levels_apart(sheet.crop((right - last.width, bottom - last.height, right, bottom)), last) <= 2
 
 
-def variants(*flags):
-    options = build_parser().parse_args(["compare", *flags])
-    return read_variants(read_settings(options), options)
+def variants(*flags, traits=None):
+    settings = read_settings(options := build_parser().parse_args(["compare", *flags]))
+    return read_variants(settings, options) or usual_variants(settings, options, traits)
+
+
+def test_a_transformer_is_compared_on_the_axes_that_it_has(reground):
+    tiny = ("--model", saved("klein"), "--width", 16, "--height", 16, "--steps", 1, "-n", 1, "--json")
+    status, output, errors = reground("compare", *CAT, *tiny)
+    assert status == 0, errors
+    assert json.loads(output)["columns"] == ["no grounding + bind", "no grounding + regional"]
 
 
 @pytest.mark.parametrize(
@@ -74,8 +82,8 @@ def variants(*flags):
         ("--sweep top=.1,.2 --methods none boxdiff:top=.5", "methods", [(), ("boxdiff:top=.1",), ("boxdiff:top=.2",)]),
     ],
 )
-def test_the_flags_that_make_variants(flags, field, expected):
-    assert [settings.given.get(field) for settings in variants(*flags.split())] == expected
+def test_the_flags_that_make_variants(shapes, flags, field, expected):
+    assert [settings.given.get(field) for settings in variants(*flags.split(), traits=shapes.model.traits)] == expected
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from user_plugin import INSIDE
 
 from reground import InputError, Region, Scene, Settings
 from reground.evaluation.api import evaluate
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 from reground.methods import Loss
 from reground.pipeline import Pipeline
 from reground.shapes.world import Figure, Picture, render

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from reground.cli.console import check_count, progress_bar, warn
 from reground.cli.request import add_request_arguments, load_pipeline, read_request
-from reground.cli.variants import add_variant_arguments, read_variants
-from reground.formats.png import check_png_path
+from reground.cli.variants import add_variant_arguments, read_variants, usual_variants
+from reground.formats.drawing import check_sheet_path
 
 MOST_SEEDS = 32
 
@@ -31,11 +31,12 @@ def run(options: Namespace) -> int:
     check_count(options.count, MOST_SEEDS)
     request = read_request(options)
     variants = read_variants(request.settings, options)
-    check_png_path(options.output, overwrite=options.force)
+    check_sheet_path(options.output, overwrite=options.force)
 
     from reground.evaluation.comparison import draw_columns, prepare_columns
 
     pipeline = load_pipeline(request.source, request.settings, options, request.has_regions)
+    variants = variants or usual_variants(request.settings, options, pipeline.model.traits)
     columns = prepare_columns(pipeline, list(request.scenes.values()), variants, count=options.count)
     with progress_bar(sum(job.settings.steps for jobs in columns.values() for job in jobs)) as bar:
         comparison = draw_columns(pipeline, columns, bar.update)

@@ -9,14 +9,16 @@ from reground.cli.console import progress_bar, warn
 from reground.cli.dataset import add_runner_arguments, read_runner, report_unfinished
 from reground.cli.plan import add_llm_arguments, load_planner
 from reground.cli.request import add_model_arguments, add_settings_arguments, read_settings, read_source
-from reground.cli.variants import add_variant_arguments, read_axes, read_variants
+from reground.cli.variants import add_variant_arguments, read_variants, usual_variants
 from reground.errors import InputError
 from reground.evaluation.options import JUDGES, METRICS, default_metrics
-from reground.formats.files import check_writable
+from reground.formats.files import atomic_write, check_writable
 from reground.runs.loader import Loader
+from reground.spec.settings import Settings
 from reground.spec.values import quoted
 
 if TYPE_CHECKING:
+    from reground.backbones.protocol import Traits
     from reground.evaluation.benchmark import Benchmark
 
 
@@ -65,6 +67,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_runner_arguments(command)
     add_settings_arguments(command)
     add_model_arguments(command)
+
+    parsers[prompts].add_argument("-o", "--output", type=Path, metavar="FILE", help="by default standard output")
+    parsers[prompts].add_argument("--force", action="store_true", help="replace a file that exists")
 
     add_llm_arguments(parsers[captions])
     parsers[captions].add_argument("--device", help="for a local model; by default the fastest")
@@ -115,8 +120,7 @@ def images(options: Namespace) -> None:
 
     benchmark = open_benchmark(options.benchmark, options.data, options.layouts, options.limit)
     settings, judges, runner = read_settings(options), _judges(options.judge), read_runner(options)
-    asks_to_draw = read_axes(options) or settings.given or not options.images
-    variants = read_variants(settings, options) if asks_to_draw else []
+    variants = read_variants(settings, options)
     folder = options.output or Path(f"evaluation-{benchmark.name}")
     check_writable(folder / "results.json", overwrite=True)
     options.model = options.model or ("shapes" if benchmark.name.startswith("shapes") else None)
@@ -125,11 +129,17 @@ def images(options: Namespace) -> None:
     from reground.evaluation.images import evaluate_images
     from reground.evaluation.tables import score_groups
 
-    with progress_bar(len(benchmark.cases) * options.seeds * (len(variants) + len(options.images)), "image") as bar:
+    def chosen(traits: "Traits") -> list[tuple[None, Settings]]:
+        only_scores = options.images and not settings.given
+        drawn = variants or ([] if only_scores else usual_variants(settings, options, traits))
+        bar.reset(len(benchmark.cases) * options.seeds * (len(drawn) + len(options.images)))
+        return [(None, variant) for variant in drawn]
+
+    with progress_bar(0, "image") as bar:
         results = evaluate_images(
             Loader(source, options.device, not options.no_safety_checker, options.offload),
             benchmark,
-            [(None, variant) for variant in variants],
+            chosen,
             folder,
             images=[(None, path) for path in options.images],
             seeds=options.seeds,
@@ -162,7 +172,12 @@ def _percent(score: dict[str, Any]) -> str:
 
 def prompts(options: Namespace) -> None:
     """Print a benchmark's prompts, for reground plan --prompts."""
-    print("\n".join(dict.fromkeys(case.scene.prompt for case in _benchmark(options).cases)))
+    text = "\n".join(dict.fromkeys(case.scene.prompt for case in _benchmark(options).cases))
+    if not options.output:
+        print(text)
+        return
+    with atomic_write(options.output, overwrite=options.force) as file:
+        file.write(f"{text}\n".encode())
 
 
 def captions(options: Namespace) -> None:

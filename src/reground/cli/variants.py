@@ -3,12 +3,15 @@
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reground.errors import InputError
 from reground.evaluation.sweeps import sweep
 from reground.spec.settings import PRESETS, Settings
 from reground.spec.values import quoted
+
+if TYPE_CHECKING:
+    from reground.backbones.protocol import Traits
 
 
 def add_variant_arguments(parser: ArgumentParser, gammas: Sequence[float]) -> None:
@@ -25,13 +28,22 @@ def add_variant_arguments(parser: ArgumentParser, gammas: Sequence[float]) -> No
     parser.set_defaults(default_gammas=gammas)
 
 
+def usual_variants(shared: Settings, options: Namespace, traits: "Traits") -> list[Settings]:
+    """For a command with no axis: wiring and gamma vary, if the model has them and no flag or preset sets them."""
+    preset, axes = (
+        PRESETS.get(options.preset, {}),
+        {"wiring": ["sequential", "parallel"], "gamma": options.default_gammas},
+    )
+    if not traits.grounded and "regional" in traits.hooks:
+        axes["methods"] = ["bind", "regional"]
+    free = [field for field in axes if field in traits.settings and not getattr(options, field) and field not in preset]
+    return [settings for _, settings in sweep([shared], {field: axes[field] for field in free})]
+
+
 def read_variants(shared: Settings, options: Namespace) -> list[Settings]:
-    """With no axis, wiring and gamma vary, unless a flag or the preset sets them."""
-    if not (axes := read_axes(options)):
-        preset = PRESETS.get(options.preset, {})
-        usual = {"wiring": ["sequential", "parallel"], "gamma": options.default_gammas}
-        axes = {field: values for field, values in usual.items() if not getattr(options, field) and field not in preset}
-    variants = [settings for _, settings in sweep([shared], axes)]
+    """Empty if no axis is given."""
+    axes = _read_axes(options)
+    variants = [settings for _, settings in sweep([shared], axes)] if axes else []
     if methods := [method for settings in variants for method in settings.methods]:
         from reground.methods.registry import build_methods  # needs PyTorch
 
@@ -40,7 +52,7 @@ def read_variants(shared: Settings, options: Namespace) -> list[Settings]:
     return variants
 
 
-def read_axes(options: Namespace) -> dict[str, Sequence[Any]]:
+def _read_axes(options: Namespace) -> dict[str, Sequence[Any]]:
     flags = {"wiring": options.wirings, "gamma": options.gammas, "methods": options.method_sets}
     axes = {field: values for field, values in flags.items() if values}
     for text in options.sweep:

@@ -1,6 +1,5 @@
 """Scenes under several settings, on shared seeds."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,22 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from reground.engine.job import Job
 from reground.engine.loop import Watcher
 from reground.engine.rendering import StepCallback
 from reground.errors import InputError, blaming
 from reground.evaluation.variants import Variants, labelled, try_user_methods
-from reground.formats.drawing import contact_sheet, draw_regions, legible, stacked
-from reground.formats.files import atomic_write
-from reground.formats.png import check_png_path
+from reground.formats.drawing import contact_sheet, draw_regions, legible, stacked, write_sheet
 from reground.pipeline import Pipeline
 from reground.result import Result
 from reground.spec.scene import Region, Scene
 from reground.spec.settings import random_seed
 
-CHUNK = "reground-comparison"
 MOST_PANELS = 1024
 PICTURES: Any = {"source_image": True, "control_image": True, "regions": {"__all__": {"image", "mask"}}}
 
@@ -48,8 +43,7 @@ class Comparison:
 
     def save(self, path: str | os.PathLike[str], *, boxes: bool = True, overwrite: bool = True) -> None:
         """Write the sheet as a PNG that holds the model's name, the scenes without their pictures, and the settings."""
-        check_png_path(path := Path(path), overwrite=overwrite)
-        first = next(iter(self.columns.values()))
+        path, first = Path(path), next(iter(self.columns.values()))
         record = {
             "version": 1,
             "model": first[0].model.relative_to(path.parent).model_dump(mode="json", exclude_none=True),
@@ -59,9 +53,7 @@ class Comparison:
                 for label, results in self.columns.items()
             },
         }
-        (chunks := PngInfo()).add_text(CHUNK, json.dumps(record))
-        with atomic_write(path, overwrite=overwrite) as file:
-            self.sheet(boxes).save(file, "PNG", pnginfo=chunks)
+        write_sheet(self.sheet(boxes), path, record, overwrite=overwrite)
 
 
 def compare(

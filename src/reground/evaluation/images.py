@@ -1,9 +1,10 @@
 """Drawing and scoring a benchmark's images under several settings, in a folder that can be resumed and added to."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from reground.backbones.protocol import Traits
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark
 from reground.evaluation.options import JUDGES, METRICS, MOST_SEEDS
@@ -23,11 +24,13 @@ from reground.runs.worker import Progress
 from reground.spec.settings import Settings
 from reground.spec.values import quoted
 
+Titled = Sequence[tuple[str | None, Settings]]
+
 
 def evaluate_images(
     model: Pipeline | Loader,
     benchmark: Benchmark,
-    variants: Sequence[tuple[str | None, Settings]],
+    variants: Titled | Callable[[Traits], Titled],
     folder: Path,
     *,
     images: Sequence[tuple[str | None, Path]] = (),
@@ -41,18 +44,20 @@ def evaluate_images(
 ) -> dict[str, Any] | None:
     """Write the images, the tables and the report. Returns the results, or None while shards have work left.
 
-    Each variant and each folder of `images` comes with its title, if it has one. `baseline` counts rows from 1.
+    Each variant and each folder of `images` comes with its title, if it has one. The variants may depend on the
+    model, which is not loaded before the other inputs are checked. `baseline` counts rows from 1.
     """
     folder, runner, cases = folder.absolute(), runner or Runner(), benchmark.cases
     scoring = Scoring(benchmark, sorted(set(metrics)), judges or {})
-    _check_request(scoring, seeds, len(variants) + len(images))
+    _check_request(scoring, seeds, bool(variants or images))
     real = _reference_pictures(reference, len(cases)) if "fid" in metrics else []
-    drawn = [resumed_settings(folder, settings) for _, settings in variants]
     given = [match_pictures(path, cases, seeds) for _, path in images]
     check_folder(folder, {})
     before = stored_variants(folder)
 
     with runner.pool(EvaluationWorker, scoring, model) as pool:
+        variants = variants(pool.ask(lambda worker: worker.pipeline.model.traits)) if callable(variants) else variants
+        drawn = [resumed_settings(folder, settings) for _, settings in variants]
         survey = pool.ask(lambda worker: worker.survey(drawn, before))
         wanted = [variant.replace(title=title) for variant, (title, _) in zip(survey.wanted, variants, strict=True)]
         for (title, path), pictures in zip(images, given, strict=True):
@@ -98,8 +103,8 @@ def evaluate_images(
     return results
 
 
-def _check_request(scoring: Scoring, seeds: int, variants: int) -> None:
-    if not variants:
+def _check_request(scoring: Scoring, seeds: int, has_variants: bool) -> None:
+    if not has_variants:
         raise InputError("There is nothing to evaluate. Give at least one variant, or a folder of images.")
     if not 1 <= seeds <= MOST_SEEDS:
         raise InputError(f"The number of seeds is {seeds}. Use 1 to {MOST_SEEDS}.", "seeds")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reground.errors import InputError
 from reground.evaluation.benchmark import Case
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 from reground.spec import rasters
 from reground.spec.values import quoted
 

@@ -15,7 +15,7 @@ from reground.evaluation.chart import chart_of
 from reground.evaluation.tables import latex_table, score_groups, spreadsheet_rows
 from reground.formats.drawing import draw_regions
 from reground.formats.files import atomic_write, write_json
-from reground.formats.png import write_png
+from reground.formats.images import write_image
 from reground.formats.tables import table_bytes
 from reground.spec.rasters import upright_size
 
@@ -51,7 +51,7 @@ def save_sample(folder: Path, index: int, image: Image.Image) -> None:
     """A small copy of another program's picture, so that the report outlives the folder that it came from."""
     if index < SAMPLES:
         (small := image.copy()).thumbnail((SAMPLE_SIDE, SAMPLE_SIDE))
-        write_png(small, folder / "samples" / f"{index:06}.png", overwrite=True)
+        write_image(small, folder / "samples" / f"{index:06}.png", overwrite=True)
 
 
 def _sample(folder: Path, index: int, case: Case) -> str | None:

@@ -12,7 +12,8 @@ from pydantic import Field, model_validator
 from reground.errors import blaming
 from reground.evaluation.variants import Labeller
 from reground.formats.files import read_json, write_json
-from reground.formats.png import read_record
+from reground.formats.images import read_record
+from reground.spec.rasters import is_whole
 from reground.spec.settings import Settings
 from reground.spec.values import Value, check_version
 
@@ -47,7 +48,7 @@ def stored_variants(folder: Path) -> dict[Path, Variant]:
             fields = read_json(child / RECORD)
             with blaming(child / RECORD):
                 variants[child] = Variant(**fields)
-        elif (child / "records").is_dir() and (image := min(child.glob("[0-9]" * 6 + ".png"), default=None)):
+        elif (child / "records").is_dir() and (image := next(filter(is_whole, child.glob("[0-9]" * 6 + ".png")), None)):
             variants[child] = _from_image(image)
     return dict(sorted(variants.items(), key=lambda item: item[1].position))
 

@@ -1,12 +1,18 @@
 """Pictures about pictures: labelled regions, attention maps and contact sheets."""
 
+import json
 import textwrap
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
+from reground.errors import InputError
+from reground.formats.files import atomic_write, check_writable
 from reground.spec import rasters
 from reground.spec.boxes import Box
 from reground.spec.scene import Scene
@@ -16,6 +22,7 @@ PALETTE = ("#56b4e9", "#e69f00", "#2fc39b", "#cc79a7", "#f0e442", "#ee7733")
 VERDICTS = {True: ("#2fc39b", ""), False: ("#ff6b5e", ": missing"), None: ("#bbbbbb", ": unchecked")}
 LEGIBLE_SIDE = 256
 TEXT_SIZE, GAP = 13, 8
+SHEET_CHUNK = "reground-comparison"
 
 
 def draw_regions(
@@ -113,3 +120,17 @@ def stacked(sheets: Sequence[Image.Image]) -> Image.Image:
         whole.paste(sheet, (width - sheet.width, top))
         top += sheet.height
     return whole
+
+
+def check_sheet_path(path: Path, *, overwrite: bool) -> None:
+    if path.suffix.lower() != ".png":
+        raise InputError(f"{path} would be a PNG file under another name. Use {path.stem or 'compare'}.png.")
+    check_writable(path, overwrite=overwrite)
+
+
+def write_sheet(sheet: Image.Image, path: Path, record: Mapping[str, Any], *, overwrite: bool) -> None:
+    """A PNG with `record` as JSON in a text chunk."""
+    check_sheet_path(path, overwrite=overwrite)
+    (chunks := PngInfo()).add_text(SHEET_CHUNK, json.dumps(record))
+    with atomic_write(path, overwrite=overwrite) as file:
+        sheet.save(file, "PNG", pnginfo=chunks)
