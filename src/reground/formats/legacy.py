@@ -12,10 +12,8 @@ from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import BUNDLED_MODEL, ModelSource
 
-DIFFERENCE = "source_difference"
-
-_DEFAULTS = {"allow_extras": True, "crop": False}
-_SHAPES_DEFAULTS = {"wiring": "sequential", "methods": ()}
+_DEFAULTS: dict[str, Any] = {"allow_extras": True, "crop": False}
+_SHAPES_DEFAULTS: dict[str, Any] = {"wiring": "sequential", "methods": (), "sampler": "ddim"}
 _UNCONDITIONAL = 1e-9  # a scale of 0 gave the negative prompt's prediction, and now turns guidance off
 _SINGLE_FILES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth")
 _MARK = "version_1_model"  # in an upgraded folder's record: the model's name, on which the old defaults depend
@@ -40,9 +38,9 @@ def upgrade_record(fields: Any) -> Any:
 
 def pop_source(fields: dict[str, Any], image: Image.Image) -> Image.Image | None:
     """The source of a painted image outside its regions. 0.1.0 blended a margin around them, and stored the change."""
-    if DIFFERENCE not in fields:
+    if "source_difference" not in fields:
         return None
-    change = rasters.decode(str(fields.pop(DIFFERENCE)))
+    change = rasters.decode(str(fields.pop("source_difference")))
     if change.size != image.size:
         raise ValueError("it was resized after it was made")
     source = ImageChops.add_modulo(image, change)
