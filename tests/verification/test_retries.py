@@ -65,7 +65,7 @@ def test_the_command_reports_each_region_and_exits_with_3_for_a_miss(reground):
     command = ("generate", "--scene", "scene.json", "--model", "shapes", "--seed", 0, "--force")
     status, output, _ = reground(*command, "--verify")
     assert (status, output.count("  found ")) == (0, 2)
-    status, output, _ = reground(*command, "--gamma", 0, "--attempts", 2, "--json")
+    status, output, _ = reground(*command, "--threshold", 1, "--attempts", 2, "--json")
     report = json.loads(output)["verification"]
     assert (status, report["passed"], report["attempts"]) == (3, False, 2)
     reground("generate", "--scene", "out.png", "-o", "again.png")
