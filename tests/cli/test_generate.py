@@ -83,10 +83,10 @@ def test_a_file_of_scenes_fills_a_folder_and_resumes(reground):
 
 
 def test_one_bad_scene_stops_the_run_before_it_starts(reground):
-    write_lines(PETS, PETS.replace(prompt="cat " * 80))
+    write_lines(PETS, PETS.replace(prompt="cat " * 2000))
     status, _, errors = reground("generate", "--scene", "scenes.jsonl", *TINY)
     assert (status, written()) == (2, ["scenes.jsonl"])
-    assert "line 2: The prompt has 80 tokens" in errors
+    assert "line 2: The prompt has 2000 tokens" in errors
 
 
 @pytest.mark.parametrize("name", ["out.png", "out.overlay.png"])
@@ -109,7 +109,6 @@ NEEDS_NO_MODEL = [
     (("generate", "a", "-o", "a.gif", "-n", 2), "Use a.png"),
     (("generate", "a", "-n", 0), "-n is 0"),
     (("generate", "--scene", "nowhere.json"), "Cannot read nowhere.json"),
-    (("generate", "--scene", "a.json", "--box", "cat", 0, 0, 1, 1), "--box cannot be combined"),
     (("generate",), "Give a PROMPT"),
     (("compare", "a", "--wirings", "serial"), 'wiring = "serial"'),
     (("compare", "a", "--gamma", 1, "--gammas", 0, 1), "contradict"),

@@ -17,6 +17,7 @@ from reground.formats.images import parse_record, read_record, stored_fields, wr
 from reground.formats.record import Record
 from reground.formats.scenes import record_of
 from reground.spec import rasters
+from reground.spec.painting import painted_pixels
 from reground.spec.source import ModelSource
 
 SETTINGS = Settings(steps=2, cfg=1.5, seed=1, sampler="ddim", width=64, height=64)
@@ -44,6 +45,14 @@ def test_every_format_holds_a_record_of_any_length(tmp_path, name):
         comment = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.UserComment)
         text = comment.removeprefix(b"UNICODE\0").decode("utf-16-be") if comment else image.info["parameters"]
     assert text.startswith("東京 🦊\nSteps: 2, Sampler: DDIM")
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".webp"])
+def test_lossy_files_are_numbered_and_make_their_image_again(reground, suffix):
+    reground("generate", "a ring", "--model", "shapes", "--steps", 2, "--batch-size", 1, "-n", 2, "-o", f"p{suffix}")
+    assert sorted(path.name for path in Path().iterdir()) == [f"p-0{suffix}", f"p-1{suffix}"]
+    assert reground("generate", "--scene", f"p-1{suffix}", "-o", f"again{suffix}")[0] == 0
+    assert Path(f"again{suffix}").read_bytes() == Path(f"p-1{suffix}").read_bytes()
 
 
 @pytest.mark.parametrize(("name", "settings"), [("a.jpg", {}), ("a.png", {"strength": 0.5}), ("a.png", {"upscale": 2})])
@@ -83,6 +92,13 @@ def test_an_image_of_the_first_release_is_made_again(reground, controlnet, name)
     more = ("--controlnet", controlnet) if name == "control-1.png" else ()
     assert reground("generate", "--scene", DATA / "stored" / name, *more, *ON_CPU)[0] == 0
     assert levels_apart(Image.open("out.png"), Image.open(DATA / "stored" / name)) <= 2
+
+
+def test_a_painted_image_of_the_first_release_gives_back_its_source():
+    [scene] = read_scenes(DATA / "stored/painted-1.png")
+    source = rasters.decode(scene.source_image)
+    outside = Image.composite(source, GRADIENT, painted_pixels(scene, source.size))
+    assert levels_apart(source, outside) == 0 < levels_apart(source, Image.open(DATA / "stored/painted-1.png"))
 
 
 def test_a_json_file_may_hold_a_record_and_an_upload_may_name_no_file(tmp_path):

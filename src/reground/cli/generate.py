@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from reground.cli.console import check_count, progress_bar, warn
 from reground.cli.plan import add_llm_arguments, load_planner, report_repairs
 from reground.cli.request import Request, add_request_arguments, load_pipeline, read_request
+from reground.cli.scene_flags import edits_picture
 from reground.errors import InputError, blaming
 from reground.formats.images import check_image_path
 from reground.formats.record import replaced_pictures, require_pictures
@@ -158,7 +159,7 @@ def _spec(request: Request, options: Namespace) -> GenerationSpec:
     to_folder = many_scenes or (options.count > 1 and not names_an_image)
     if not to_folder:
         check_image_path(output, overwrite=True)
-    earlier = record_of(options.scene) if options.scene else None
+    earlier = record_of(options.scene) if options.scene and not edits_picture(options) else None
     for place, scene in request.scenes.items():
         with blaming(place):
             require_pictures(scene)

@@ -5,14 +5,14 @@ import json
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from PIL import ExifTags, Image, ImageChops, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin
 
 from reground.errors import InputError, blaming
 from reground.formats import legacy
 from reground.formats.files import atomic_write, check_writable, parse_json
 from reground.formats.parameters import parameters
 from reground.formats.record import Record
-from reground.spec import painting, rasters
+from reground.spec import rasters
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 QUALITY = 95
@@ -42,7 +42,7 @@ def image_bytes(image: Image.Image, record: Record | None, path: Path, *, embed_
     """For a file at `path`, from whose folder local models are named."""
     kind, texts = FORMATS[path.suffix.lower()], {}
     if record:
-        stored = _stored(record, image if kind == "PNG" else None, path.parent, embed_pictures)
+        stored = _stored(record, kind == "PNG", path.parent, embed_pictures)
         texts = {"parameters": parameters(record), CHUNK: json.dumps(stored)}
         if len(texts[CHUNK]) > PngImagePlugin.MAX_TEXT_MEMORY - 2**20:
             raise InputError(f"The pictures for {path} are over 63 MB. Do not embed them.", "embed_pictures")
@@ -54,17 +54,12 @@ def image_bytes(image: Image.Image, record: Record | None, path: Path, *, embed_
     return file.getvalue()
 
 
-def _stored(record: Record, exact: Image.Image | None, folder: Path, embed_pictures: bool) -> dict[str, Any]:
-    """An `exact` copy of the pixels can stand in for the source image, if what was painted over had no effect."""
-    scene, settings = record.scene, record.settings
-    if not (scene.source_image and exact) or settings.strength or settings.upscale:
-        return record.to_json(folder, embed_pictures=embed_pictures)
-    stored = record.replace(scene=scene.replace(source_image=None)).to_json(folder, embed_pictures=embed_pictures)
-    change = ImageChops.subtract_modulo(rasters.decode(scene.source_image), exact)
-    change.paste(0, mask=painting.painted_pixels(scene, exact.size))
-    return stored | (
-        {legacy.DIFFERENCE: rasters.encode(change)} if change.getbbox(alpha_only=False) else {PAINTED: True}
-    )
+def _stored(record: Record, lossless: bool, folder: Path, embed_pictures: bool) -> dict[str, Any]:
+    """A lossless image can stand in for its source, if what was painted over had no effect."""
+    painted = record.scene.source_image and lossless and not (record.settings.strength or record.settings.upscale)
+    if painted:
+        record = record.replace(scene=record.scene.replace(source_image=None))
+    return record.to_json(folder, embed_pictures=embed_pictures) | ({PAINTED: True} if painted else {})
 
 
 def _png_options(image: Image.Image, texts: dict[str, str]) -> dict[str, Any]:

@@ -142,7 +142,7 @@ def upright_size(source: Source) -> tuple[int, int]:
 def _orientation(image: Image.Image) -> int:
     """Pillow turns a TIFF itself. A PNG's own `getexif` would decode it."""
     value = 1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    return value if value in range(1, 9) else 1
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
 def _in_8_bits(image: Image.Image) -> Image.Image:
