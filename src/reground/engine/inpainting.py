@@ -16,7 +16,7 @@ from reground.spec.boxes import clipped, in_fractions, in_pixels
 from reground.spec.painting import painted_pixels
 from reground.spec.phrases import words_of
 
-ERASE_HOLD = 0.4  # of the steps, for which erased cells follow their surroundings. Then the model adds detail
+ERASE_NOISE = 2.0  # erased cells follow a smooth fill while sigma is this many times alpha. Then the model adds detail
 
 
 def with_source(model: Backbone, job: Job) -> Job:
@@ -60,7 +60,7 @@ def restore_known(jobs: Sequence[Job], latents: Tensor, noise: Tensor, step: Ste
     """Put each job's known cells back, with as much noise as the rest has."""
     restored = []
     for job, latent, first in zip(jobs, latents, noise, strict=True):
-        if job.source and job.start is not None and step.index < ERASE_HOLD * step.count:
+        if job.source and job.start is not None and step.sigma > ERASE_NOISE * step.alpha:
             latent = step.add_noise(job.start, first).where(job.source.erased, latent)
         restored.append(step.add_noise(job.known.latent, first).where(job.known.cells, latent) if job.known else latent)
     return torch.stack(restored)

@@ -23,7 +23,7 @@ def retry(job: Job, number: int, latent: Tensor, report: Verification) -> Job:
     for region, box in zip(report.regions, job.scene.boxes, strict=True):
         if region.found is False:
             kept &= ~_touched(job.frame.box(box), grid)
-    for unwanted in report.unwanted:
+    for unwanted in () if job.settings.allow_extras else report.unwanted:
         kept &= ~_touched(job.frame.box(unwanted.box), grid)
     kept = kept.to(latent.device) | (job.known.cells if job.known else False)
     return replace(job, seed=attempt_seed(job.seed, number), known=Known(latent, kept))

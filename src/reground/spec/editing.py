@@ -49,7 +49,12 @@ def edit(
         if index not in erased
     ]
     cleared = [
-        Region(box=_with_overhang(scene.boxes[index]), layer=regions[index].layer, action="erase")
+        Region(
+            phrase="" if index in redraw else regions[index].phrase,
+            box=_with_overhang(scene.boxes[index]),
+            layer=regions[index].layer,
+            action="erase",
+        )
         for index in sorted({*redraw, *erased, *move})
     ]
     cleared += [Region(box=box, action="erase") for box in boxes]
