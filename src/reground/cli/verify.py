@@ -7,7 +7,7 @@ from typing import Any
 
 from reground.cli.console import warn
 from reground.errors import InputError
-from reground.formats.png import check_png_path, read_record, write_png
+from reground.formats.images import check_image_path, read_record, write_image
 from reground.formats.scenes import read_one_scene
 from reground.spec.rasters import read_picture, upright_size
 from reground.spec.scene import Scene
@@ -53,7 +53,9 @@ def run(options: Namespace) -> int:
     choices = {name: getattr(options, name) for name in ("detector", "threshold", "allow_extras", "classes", "device")}
     report = verify(options.picture, scene, **choices)
     if overlay:
-        write_png(report.overlay(read_picture(options.picture).convert("RGB"), scene), overlay, overwrite=options.force)
+        write_image(
+            report.overlay(read_picture(options.picture).convert("RGB"), scene), overlay, overwrite=options.force
+        )
     if report.passed is None:
         warn([f"{report.detector} cannot check every region. Reword those marked unchecked, or use another detector."])
     if options.json:
@@ -92,5 +94,5 @@ def _overlay_path(options: Namespace) -> Path | None:
     if path and path.exists() and any(map(path.samefile, filter(None, (options.picture, options.scene)))):
         raise InputError(f"The overlay would replace {path}, which is being read. Choose another file.", "output")
     if path:
-        check_png_path(path, overwrite=options.force)
+        check_image_path(path, overwrite=options.force)
     return path

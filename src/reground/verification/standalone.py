@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from reground.errors import InputError
-from reground.formats.png import read_record
+from reground.formats.images import read_record
 from reground.spec.rasters import Source, read_picture
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
