@@ -132,11 +132,14 @@ def test_reference_layers_move_to_another_base_with_their_encoder(with_reference
     assert gap(latents(pipeline, SHOWN), latents(pipeline, PETS)) > 1e-4
 
 
-def test_the_command_takes_a_reference_and_keeps_it_in_the_png(with_references, reground):
+def test_the_command_takes_a_reference_and_a_replay_asks_for_it(with_references, reground):
     REFERENCE.save("dog.png")
     arguments = ["generate", "a dog", "--box", "dog", 0, 0, 0.5, 1, "--model", with_references[1], "--steps", 1]
     assert reground(*arguments, "--reference", "dog", "dog.png")[0] == 0
-    assert reground("generate", "--scene", "out.png", "-o", "again.png")[0] == 0
+    replay = ["generate", "--scene", "out.png", "-o", "again.png"]
+    status, _, errors = reground(*replay)
+    assert (status, "dog.png" in errors) == (2, True)
+    assert reground(*replay, "--reference", "dog", "dog.png")[0] == 0
     assert Image.open("again.png") == Image.open("out.png")
     status, _, errors = reground(*arguments, "--reference", "cat", "dog.png")
     assert (status, "no region has that phrase" in errors) == (2, True)
