@@ -1,5 +1,6 @@
 """An evaluation's rows as a spreadsheet's cells, and as a LaTeX table."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ def score_groups(rows: Rows) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {"": []}
     for name in dict.fromkeys(name for row in rows for name in row["scores"]):
         groups.setdefault(name.partition(" ")[0] if " " in name else "", []).append(name)
+    for names in groups.values():
+        names.sort(key=lambda name: re.findall(r" (\d+) ", name))  # "2 instances" before "3 instances"
     return groups
 
 

@@ -42,7 +42,8 @@ def table_bytes(rows: Sequence[Mapping[str, Cell]]) -> bytes:
     """Text that does not begin with a letter gets an apostrophe, or a spreadsheet may read a formula or date."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-    for cells in (columns, *([row.get(column) for column in columns] for row in rows)):
+    writer.writerow(columns)
+    for cells in (map(row.get, columns) for row in rows):
         writer.writerow(
             f"'{cell}" if isinstance(cell, str) and cell and not cell[0].isalpha() else cell for cell in cells
         )
