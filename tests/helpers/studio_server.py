@@ -1,5 +1,6 @@
-"""The studio on a free loopback port, with a language model that always gives the same answers."""
+"""The studio on a free loopback port, with a scripted language model."""
 
+import json
 import socket
 import threading
 from contextlib import contextmanager
@@ -11,16 +12,35 @@ from reground.studio.app import create_app
 
 
 class ScriptedChat:
+    """Lays out one green ring, and as an edit moves region 1. It thinks for as long as `answering` is clear."""
+
     name = "scripted"
 
-    def __call__(self, messages, schema, check=None):
-        left = 300 if "move" in messages[-1]["content"] else 20
-        return f"green ring: ({left}, 100, {left + 200}, 300)"
+    def __init__(self):
+        self.asked, self.answering, self.stopped = threading.Event(), threading.Event(), threading.Event()
+        self.reset()
+
+    def reset(self):
+        self.layout = "green ring: (20, 100, 220, 300)"
+        self.operations = [{"op": "move", "region": 1, "box": [300, 100, 500, 300]}]
+        self.asked.clear()
+        self.stopped.clear()
+        self.answering.set()
+
+    def __call__(self, messages, schema, check):
+        self.asked.set()
+        try:
+            while not self.answering.wait(0.05):
+                check()
+        except Exception:
+            self.stopped.set()
+            raise
+        return json.dumps({"operations": self.operations}) if "operations" in schema["properties"] else self.layout
 
 
 @contextmanager
-def serving(pipeline, history, **options):
-    app = create_app(pipeline, history, lambda: Planner(ScriptedChat()), **options)
+def serving(pipeline, history, chat=None, **options):
+    app = create_app(pipeline, history, lambda: Planner(chat or ScriptedChat()), **options)
     server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -1,5 +1,7 @@
+import hashlib
 import io
 import json
+import os
 import re
 import shlex
 import shutil
@@ -13,18 +15,20 @@ from pathlib import Path
 
 import httpx
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from studio_server import serving
-from support import DATA, FIGURES, PETS, levels_apart
+from support import DATA, FIGURES, PETS, ROOT, levels_apart
 
-from reground import Pipeline, Region, Result, Scene
-from reground.formats.png import parse_record
+from reground import Pipeline, Region, Result, Scene, Settings
+from reground.formats.images import parse_record
 from reground.formats.scenes import scene_json
 from reground.spec import rasters
+from reground.studio.about import describe
+from reground.studio.history import History
 from reground.studio.tasks import Task
 from reground.verification.shapes import find_background
 
-JOB = {"scene": scene_json(FIGURES), "settings": {"steps": 4, "seed": 3, "wiring": "parallel"}}
+JOB = {"scene": scene_json(FIGURES), "settings": {"steps": 4, "seed": 3, "wiring": "parallel", "methods": []}}
 LONG = JOB | {"settings": {"steps": 150, "width": 256, "height": 256}, "count": 8}
 
 
@@ -43,13 +47,17 @@ def picture(api, job, number=0):
     return api.get(job["entry"]["pictures"][number]["url"]).content
 
 
+def image(api, job, number=0):
+    return Image.open(io.BytesIO(picture(api, job, number)))
+
+
 def test_a_job_makes_what_the_library_makes(api, shapes):
     job = ended(api, api.post("/api/jobs", json=JOB | {"count": 2, "against": {"wiring": "sequential", "gamma": 0.5}}))
-    shown = [(image["label"], image["seed"]) for image in job["entry"]["pictures"]]
+    shown = [(made["label"], made["seed"]) for made in job["entry"]["pictures"]]
     assert shown == [
         (label, seed) for seed in (3, 4) for label in ("ReGround (parallel), gamma 1", "GLIGEN (sequential), gamma 0.5")
     ]
-    expected = shapes(FIGURES, steps=4, seed=4, wiring="sequential", gamma=0.5).image
+    expected = shapes(FIGURES, steps=4, seed=4, wiring="sequential", gamma=0.5, methods=()).image
     assert levels_apart(Image.open(io.BytesIO(picture(api, job, 3))), expected) <= 1
 
 
@@ -213,34 +221,118 @@ def test_openapi_describes_scenes_and_settings(api):
 
 
 def test_the_history_outlives_the_server_and_opens_entries_of_the_first_release(shapes, tmp_path):
-    history = shutil.copytree(DATA / "stored/studio-1", tmp_path / "history")
+    history = shutil.copytree(DATA / "stored/studio-1-compared", tmp_path / "history")
     with serving(shapes, history) as address, httpx.Client(base_url=address, timeout=60) as api:
         job = ended(api, api.post("/api/jobs", json=JOB | {"settings": {"steps": 2}}))
     with serving(shapes, history) as address, httpx.Client(base_url=address, timeout=60) as api:
         newest, old = api.get("/api/history").json()
         assert newest == job["entry"]
-        assert old == json.loads(next(DATA.glob("stored/studio-1/*/entry.json")).read_text())
-        again, _ = (
-            ended(api, api.post("/api/jobs", json=api.get(f"/api/history/{entry['id']}/request").json()))
-            for entry in (newest, old)
-        )
-        assert picture(api, again) == picture(api, job)
+        stored = json.loads((history / old["id"] / "entry.json").read_text())
+        assert stored["pictures"][0]["regions"][0].items() <= old["pictures"][0]["regions"][0].items()
+        for entry in (newest, old):
+            again = ended(api, api.post("/api/jobs", json=api.get(f"/api/history/{entry['id']}/request").json()))
+            for number in range(len(entry["pictures"])):
+                assert levels_apart(image(api, again, number), image(api, {"entry": entry}, number)) <= 2
         assert api.get("/api/history", params={"before": newest["id"]}).json() == [old]
         assert api.delete(f"/api/history/{old['id']}").status_code == 204
         assert not (history / old["id"]).exists()
 
 
-def test_an_upload_is_a_scene_an_earlier_png_or_a_photo(api):
-    def opened(content, **params):
-        return api.post("/api/open", content=content, params=params).json()
+def test_the_documented_program_runs(api):
+    program = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/studio.md").read_text(), re.DOTALL)[1], program)
+    png = program["generate"](
+        str(api.base_url), {"prompt": "a ring", "regions": [{"phrase": "ring", "box": [0, 0, 1, 1]}]}
+    )
+    assert parse_record(io.BytesIO(png)).settings.seed == 0
 
+
+def opened(api, content, **params):
+    return api.post("/api/open", content=content, params=params).json()
+
+
+def test_an_upload_is_a_scene_an_earlier_png_or_a_photo(api):
     png = picture(api, ended(api, api.post("/api/jobs", json=JOB)))
-    assert (opened(png)["scene"], opened(png)["settings"]["seed"]) == (JOB["scene"], 3)
-    assert rasters.decode(opened(png, as_photo=True)["photo"]).size == (128, 128)
-    assert opened(json.dumps(JOB["scene"]).encode("utf-16"))["scene"] == JOB["scene"]
-    assert "names the file" in opened(json.dumps(region(mask=PICTURE)["scene"]))["message"]
-    assert "neither a picture nor a scene" in opened(b"%!PS-Adobe-3.0")["message"]
-    assert opened(png[: len(png) // 2])["place"] == "file"
+    earlier = opened(api, png)
+    assert (earlier["scene"], earlier["settings"]["seed"], "cfg" in earlier["settings"]) == (JOB["scene"], 3, False)
+    assert opened(api, api.post("/api/scene-file", json=JOB).content) == earlier
+    assert opened(api, png, as_photo=True)["photo"] == f"upload:{hashlib.sha256(png).hexdigest()}"
+    assert opened(api, json.dumps(JOB["scene"]).encode("utf-16"))["scene"] == JOB["scene"]
+    assert "names the file" in opened(api, json.dumps(region(mask=PICTURE)["scene"]))["message"]
+    assert "neither a picture nor a scene" in opened(api, b"%!PS-Adobe-3.0")["message"]
+    assert opened(api, png[: len(png) // 2], as_photo=True)["field"] == "file"
+
+
+def test_a_png_of_another_model_keeps_its_scene_and_seed(api, gligen, tmp_path):
+    gligen(PETS, steps=2, seed=7).save(tmp_path / "pets.png")
+    answer = opened(api, (tmp_path / "pets.png").read_bytes())
+    assert (answer["scene"], answer["settings"]["seed"], "steps" in answer["settings"]) == (scene_json(PETS), 7, False)
+    assert "gligen-2023" in answer["warning"]
+
+
+def test_a_photo_is_uploaded_once_and_deleted_with_the_last_entry_that_has_it(api, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (200, 300), "white").save(jpeg := io.BytesIO(), "JPEG", exif=exif)
+    photo = opened(api, jpeg.getvalue())["photo"]
+    [stored] = tmp_path.glob("history/uploads/*")
+    assert stored.read_bytes() == jpeg.getvalue()
+    assert Image.open(io.BytesIO(api.get(f"/api/uploads/{stored.name}").content)).size == (300, 200)
+
+    request = {"scene": JOB["scene"] | {"source_image": photo}, "settings": {"steps": 2, "strength": 0.9}}
+    jobs = [ended(api, api.post("/api/jobs", json=request)) for _ in range(3)]
+    assert image(api, jobs[0]).size == (300, 200)
+    assert str(tmp_path).encode() not in picture(api, jobs[0])
+    assert opened(api, picture(api, jobs[0]))["scene"]["source_image"] == photo
+    api.delete(f"/api/history/{jobs[0]['id']}")
+    assert stored.exists()
+    api.delete(f"/api/history/{jobs[1]['id']}")
+    png = picture(api, jobs[2])
+    api.delete(f"/api/history/{jobs[2]['id']}")
+    assert not stored.exists()
+    assert api.post("/api/jobs", json=request).json()["field"] == "source_image"
+    assert "Open that picture here first" in opened(api, png)["message"]
+
+
+def test_only_uploads_that_are_old_and_in_no_entry_are_cleared_at_the_start(api, tmp_path):
+    used, unused, _ = (opened(api, plain_png(colour))["photo"] for colour in ("white", "black", "blue"))
+    ended(api, api.post("/api/jobs", json=JOB | {"scene": JOB["scene"] | {"source_image": used}}))
+    paths = [tmp_path / "history/uploads" / name.removeprefix("upload:") for name in (used, unused)]
+    for path in paths:
+        os.utime(path, (0, 0))
+    History(tmp_path / "history")
+    assert ([path.exists() for path in paths], len([*tmp_path.glob("history/uploads/*")])) == ([True, False], 2)
+
+
+def plain_png(colour):
+    Image.new("RGB", (64, 64), colour).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("scene", "words"),
+    [
+        ('{"prompt": "a ring", "canvas": [1' + "0" * 400 + ", 1]}", "canvas"),
+        ('{"prompt": "a ring", "\\ud83d": 1}', "half"),
+        ('{"prompt": "a ring \\ud83d"}', "half"),
+        ('{"prompt": "' + "<lora:" * 1500 + '"}', "prompt"),
+        ('{"prompt": ' + "[" * 100_000 + "]" * 100_000 + "}", "nested"),
+    ],
+    ids=["huge canvas", "surrogate key", "half an emoji", "open tags", "deep"],
+)
+def test_a_scene_past_a_limit_is_refused_clearly(api, scene, words):
+    as_json = {"headers": {"Content-Type": "application/json"}}
+    answer = api.post("/api/jobs", content=f'{{"scene": {scene}}}', **as_json)
+    assert (answer.is_client_error, words in answer.json()["message"].lower()) == (True, True), answer.text
+    assert api.post("/api/open", content=scene).status_code < 500
+    assert api.post("/api/plan", content=f'{{"text": "\\ud83d", "scene": {scene}}}', **as_json).is_client_error
+
+
+def test_a_model_without_grounding_is_not_offered_its_settings(plain):
+    about = describe(plain.model)
+    assert {"wiring", "gamma", "control_scale"}.isdisjoint(about.settings_schema)
+    assert about.settings_schema["preset"]["anyOf"][0]["enum"] == ["fast"]
+    assert plain.prepare(Scene(**about.example["scene"]), Settings(**about.example["settings"])).methods
 
 
 def test_the_copied_command_makes_the_same_image_and_its_text_stays_text(gligen, tmp_path, reground):
@@ -258,7 +350,7 @@ def test_the_copied_command_makes_the_same_image_and_its_text_stays_text(gligen,
     with serving(gligen, tmp_path / "history") as address, httpx.Client(base_url=address, timeout=60) as api:
         command = api.post("/api/command", json=request).json()["command"]
         png = picture(api, ended(api, api.post("/api/jobs", json=request)))
-        painted = scene_json(PETS.replace(source_image=PICTURE))
+        painted = scene_json(PETS.replace(source_image=Image.open(PICTURE)))
         assert "--scene scene.json" in api.post("/api/command", json={"scene": painted}).json()["command"]
     echoed = subprocess.run(
         ["sh", "-c", f"printf '%s\\n' {command}"], capture_output=True, text=True

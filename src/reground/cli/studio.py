@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from reground.cli.plan import add_llm_arguments, load_planner
-from reground.cli.request import add_model_arguments, load_pipeline, read_source
+from reground.cli.request import add_model_arguments, add_plugin_argument, load_pipeline, read_plugins, read_source
 from reground.errors import InputError
+from reground.planning.chat import DEFAULT_LLM
 from reground.spec.settings import Settings
 
 TOKEN_VARIABLE = "REGROUND_STUDIO_TOKEN"
@@ -30,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--history", type=Path, default=Path("~/.reground/studio"), metavar="DIR", help="default ~/.reground/studio"
     )
     add_model_arguments(parser)
+    add_plugin_argument(parser)
     add_llm_arguments(parser)
 
 
@@ -46,12 +48,14 @@ def run(options: Namespace) -> int:
             f"{TOKEN_VARIABLE} is too short, or not fit for an address. Use 16 or more letters and digits."
         )
     with _listen(options.host, options.port) as listener:
+        read_plugins(options)
         worker = ThreadPoolExecutor(1)
         pipeline = worker.submit(load_pipeline, read_source(options), Settings(), options).result()
         from reground.studio.app import create_app
 
         names = [name.lower() for name in (options.host, *options.allow_host)]
-        app = create_app(pipeline, options.history.expanduser(), lambda: load_planner(options), token, names, worker)
+        history, local_llm = options.history.expanduser(), None if options.llm_url else options.llm or DEFAULT_LLM
+        app = create_app(pipeline, history, lambda: load_planner(options), token, names, worker, local_llm)
         host = f"[{options.host}]" if ":" in options.host else options.host
         address = f"http://{host}:{listener.getsockname()[1]}/{f'?token={token}' if token else ''}"
         print(f"ReGround Studio is at {address}", flush=True)

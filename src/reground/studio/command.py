@@ -2,30 +2,33 @@
 
 import shlex
 
+from reground.formats.record import pictures
 from reground.spec.source import DEFAULT_MODEL, ModelSource
 from reground.studio.schemas import Command
 from reground.studio.submission import Submission
 
 
-def equivalent_command(submission: Submission, source: ModelSource) -> Command:
+def equivalent_command(submission: Submission, source: ModelSource, scene_file: str) -> Command:
     """For the first column. A text that begins with a dash gets a space before it, or it would be read as a flag."""
     scene, words = submission.scene, ["reground", "generate"]
-    has_pictures = any(
-        [scene.source_image, scene.control_image, *(region.mask or region.image for region in scene.regions)]
-    )
-    if has_pictures:
-        words += ["--scene", "scene.json"]
+    plain = all(region.model_dump(exclude_defaults=True).keys() == {"phrase", "box"} for region in scene.regions)
+    if needs_file := bool(pictures(scene)) or not plain:
+        words += ["--scene", scene_file]
     else:
         words.append(_text(scene.prompt))
         words += ["--negative-prompt", _text(scene.negative_prompt)] if scene.negative_prompt else []
         words += ["--canvas", *map(str, scene.canvas)] if scene.canvas else []
         for region in scene.regions:
             words += ["--box", _text(region.phrase), *map(str, region.box or ())]
-    model = {key: value for key, value in source.model_dump(mode="json").items() if value not in (None, DEFAULT_MODEL)}
+    model = {
+        key: value
+        for key, value in source.model_dump(mode="json", exclude={"fingerprints"}).items()
+        if value not in (None, DEFAULT_MODEL)
+    }
     for key, value in (submission.settings.given_json() | model).items():
         words += _flags(key.replace("_", "-"), value)
     words += ["-n", str(submission.count)] if submission.count > 1 else []
-    return Command(command=shlex.join(words), needs_scene_file=has_pictures)
+    return Command(command=shlex.join(words), needs_scene_file=needs_file)
 
 
 def _flags(name: str, value: object) -> list[str]:

@@ -14,7 +14,7 @@ from reground.pipeline import Pipeline
 from reground.result import Result
 from reground.spec import rasters
 from reground.studio.history import History
-from reground.studio.schemas import HistoryEntry, HistoryImage, Verdict
+from reground.studio.schemas import Extra, HistoryEntry, HistoryImage, Stage, Verdict
 from reground.studio.submission import Submission
 from reground.studio.tasks import Task
 
@@ -31,6 +31,9 @@ class JobRunner:
             sum(job.settings.steps for jobs in submission.columns.values() for job in jobs),
         )
 
+        settings = submission.first_job.settings
+        later_pass: Stage = "enlarging" if settings.upscale else "retrying"  # `advance` overrules it in the first pass
+
         def advance(images: int) -> None:
             task.progress = min(1.0, task.progress + images / steps)
             task.stage = "finishing" if task.progress > 1 - 0.5 / steps else "drawing"
@@ -39,8 +42,7 @@ class JobRunner:
             task.check()
             if task.preview_wanted:
                 task.preview, task.preview_wanted = self._preview(moment.clean()[0]), False
-            # `advance` follows, except in a retry.
-            task.stage = "retrying" if moment.step.index + 1 < moment.step.count else "finishing"
+            task.stage = later_pass if moment.step.index + 1 < moment.step.count else "finishing"
 
         columns = draw_columns(self._pipeline, submission.columns, advance, watch).columns
         made = [(label, results[row]) for row in range(submission.count) for label, results in columns.items()]
@@ -52,7 +54,7 @@ class JobRunner:
             warnings=list(dict.fromkeys(warning for _, result in made for warning in result.warnings)),
             pictures=[_picture(f"api/history/{task.id}/{at}.png", *pair) for at, pair in enumerate(made)],
         )
-        self._history.add(entry, submission.as_request(), [result for _, result in made], task.commit)
+        self._history.add(entry, submission.stored(self._history.uploads), [result for _, result in made], task.commit)
         return entry
 
     def _preview(self, latent: Tensor) -> str:
@@ -73,7 +75,10 @@ class JobRunner:
 
 def _picture(url: str, label: str, result: Result) -> HistoryImage:
     report, scene = result.verification, result.scene
-    regions = [Verdict(phrase=region.phrase, box=box) for region, box in zip(scene.regions, scene.boxes, strict=True)]
+    regions = [
+        Verdict(phrase=region.phrase, box=box, action=region.action)
+        for region, box in zip(scene.regions, scene.boxes, strict=True)
+    ]
     if report:
         pairs = zip(regions, report.regions, strict=True)
         regions = [
@@ -86,4 +91,5 @@ def _picture(url: str, label: str, result: Result) -> HistoryImage:
         size=result.image.size,
         passed=report.passed if report else None,
         regions=regions,
+        extras=[Extra(label=extra.label, box=extra.box) for extra in report.extras] if report else [],
     )

@@ -31,7 +31,7 @@ class Refusal(Exception):
             return cls(error, f"{part}.{error.field}")
         if name in ModelSource.model_fields:
             return cls(f"{error} The studio takes its {name} when it is started, so restart it for that.", part)
-        return cls(error, error.field if name in Scene.model_fields and part != "file" else part)
+        return cls(error, error.field if name in Scene.model_fields and part not in ("file", "history") else part)
 
     def response(self) -> Response:
         headers = {"Retry-After": "5"} if self.status == 503 else None
@@ -49,7 +49,8 @@ def refusing(part: str | None) -> Iterator[None]:
 def answer_refusal(_: Request, error: Exception) -> Response:
     """FastAPI's own refusals get our form too."""
     if isinstance(error, HTTPException):
-        error = Refusal(f"{error.detail}.", status=error.status_code)
+        unreadable = "The JSON is not UTF-8, has a number that is too long, or is nested too deeply"
+        error = Refusal(f"{unreadable if error.status_code == 400 else error.detail}.", status=error.status_code)
     elif isinstance(error, RequestValidationError):
         first = error.errors()[0]
         field = ".".join(part for part in first["loc"][1:] if isinstance(part, str))
