@@ -2,32 +2,29 @@
 
 export const byId = (id) => document.getElementById(id);
 
-export function element(tag, properties = {}, ...children) {
+export function element(tag, { dataset, ...properties } = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
+  Object.assign(node.dataset, dataset);
   node.append(...children.filter(Boolean));
   return node;
 }
 
-/** Leaves a field alone while it is being typed in. */
-export function showValue(input, value) {
-  if (input !== document.activeElement) input.value = value ?? "";
-}
+export const quietButton = (text, onclick, more) => element("button", { className: "quiet", onclick, ...more }, text);
 
-export function clearProblems() {
-  for (const node of document.querySelectorAll(".problem")) node.textContent = "";
-}
-
-/** Beside the thing that caused it, or else at `otherwise`. */
-export function showProblem({ message, place }, otherwise = "job") {
-  const at = (name) => [...document.querySelectorAll(".problem")].find((node) => node.dataset.place === name);
-  const node = at(place) ?? at(otherwise);
-  node.textContent = message;
-  node.scrollIntoView({ block: "center" });
+/** One child for each region, in order. A region keeps its node, and so the focus, for as long as it exists. */
+export function showRegions(parent, regions, create, update) {
+  for (const node of [...parent.children]) if (!regions.some(({ id }) => id === node.dataset.id)) node.remove();
+  regions.forEach((region, index) => {
+    const node = [...parent.children].find((child) => child.dataset.id === region.id) ?? create(region.id);
+    node.dataset.id = region.id;
+    if (parent.children[index] !== node) parent.insertBefore(node, parent.children[index] ?? null);
+    update(node, region, index);
+  });
 }
 
 let toastTimer;
 export function toast(text) {
   byId("toast").textContent = text;
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (byId("toast").textContent = ""), 3500);
+  toastTimer = setTimeout(() => (byId("toast").textContent = ""), 5000);
 }
