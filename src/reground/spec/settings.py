@@ -3,10 +3,18 @@
 import math
 import secrets
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_serializer, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SkipValidation,
+    WithJsonSchema,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from reground.errors import InputError
 from reground.spec.scene import Seed, Text
@@ -18,6 +26,8 @@ SamplerName = Literal[
 ]
 ScheduleName = Literal["normal", "karras", "exponential", "sgm_uniform", "trailing", "checkpoint"]
 PresetName = Literal["fast", "reground", "gligen", "refocus", "boxdiff"]
+# NAME[:KEY=VALUE,...], a `methods.Method` or its class, or a loss function
+MethodSetting = Annotated[str | Value | Callable[..., object], SkipValidation, WithJsonSchema({"type": "string"})]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(gt=0, le=4096)]
 
@@ -60,7 +70,7 @@ class Settings(Value):
     wiring: Wiring = Field(default="parallel", description="parallel is ReGround and sequential is GLIGEN")
     gamma: Share = Field(default=1.0, description="share of the steps, from the start, with the grounding layers on")
     gamma_decay: Share = Field(default=0.0, description="share of the steps, after those, over which they fade out")
-    methods: Sequence[Any] = Field(
+    methods: Sequence[MethodSetting] = Field(
         default=(), description=f"NAME[:KEY=VALUE,...], repeatable: {', '.join(METHOD_NAMES)}"
     )
     sampler: SamplerName | None = Field(default=None, description="the checkpoint's own unless given")
@@ -168,7 +178,7 @@ class Settings(Value):
         return tuple(method for method in methods if method != "none")
 
     @field_serializer("methods", when_used="json")
-    def _write_methods(self, methods: Sequence[Any]) -> list[str]:
+    def _write_methods(self, methods: Sequence[MethodSetting]) -> list[str]:
         return [method if isinstance(method, str) else _python_method(method) for method in methods]
 
     @model_validator(mode="after")
