@@ -10,6 +10,7 @@ from torch import Tensor
 
 from reground.backbones.defaults import ModelDefaults
 from reground.backbones.maps import Grid, Kind, Layer, Maps
+from reground.errors import SamplingError
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import ModelSource
@@ -122,7 +123,7 @@ class Denoiser(Protocol):
         self, latents: Tensor, step: Step, rows: Sequence[int], layers: Sequence[Layer], kinds: Collection[Kind]
     ) -> list[Maps]:
         """The conditional branch's attention maps for the images `rows`. Needs the hook "loss"."""
-        raise NotImplementedError
+        raise SamplingError("This kind of model has no attention maps to observe.")
 
 
 class Traits(NamedTuple):

@@ -6,6 +6,8 @@ from typing import Any
 
 from reground.errors import InputError
 
+FAILED_STATUS = 3  # the work was done, but an image failed verification
+
 
 def progress_bar(total: int, unit: str = "step") -> Any:
     """Shown only on a terminal."""

@@ -5,7 +5,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from reground.cli.console import warn
+from reground.cli.console import FAILED_STATUS, warn
+from reground.cli.scene_flags import add_box_arguments
 from reground.errors import InputError
 from reground.formats.images import check_image_path, read_record, write_image
 from reground.formats.scenes import read_one_scene
@@ -13,21 +14,11 @@ from reground.spec.rasters import read_picture, upright_size
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 
-FAILED_STATUS = 3
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("picture", type=Path, metavar="IMAGE", help="from any generator or camera")
     scene = parser.add_argument_group("scene", "By default, the scene that IMAGE holds if ReGround made it.")
-    scene.add_argument(
-        "--box",
-        nargs=5,
-        action="append",
-        default=[],
-        metavar=("PHRASE", "X0", "Y0", "X1", "Y1"),
-        help="a region, in fractions of the image from its top left; repeatable",
-    )
-    scene.add_argument("--canvas", nargs=2, metavar=("W", "H"), help="boxes are pixels of a canvas of this size")
+    add_box_arguments(scene)
     scene.add_argument("--scene", type=Path, metavar="FILE", help="a .json scene, or a PNG that ReGround made")
     scene.add_argument("--prompt", metavar="TEXT", help="says how many of each thing there may be; else the boxes do")
     check = parser.add_argument_group("check")

@@ -93,9 +93,10 @@ class Renderer:
         return replace(second.after(made), attention=first.attention if first else {})
 
     def _checked(self, jobs: Sequence[Job], images: Sequence[Image.Image]) -> list[Attempt]:
+        detector = self.detector
         flags = self.model.safety_check(images) if self.model.safety_check else [False] * len(jobs)
         return [
-            Attempt(image, flagged, self.detector and check_image(image, job.scene, self.detector, job.settings))
+            Attempt(image, flagged, check_image(image, job.scene, detector, job.settings) if detector else None)
             for job, image, flagged in zip(jobs, images, flags, strict=True)
         ]
 
