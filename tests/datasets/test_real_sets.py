@@ -73,6 +73,11 @@ def painter(monkeypatch):
     return Painter(monkeypatch)
 
 
+def only(pattern):
+    [path] = Path("dataset").glob(pattern)
+    return path
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
@@ -175,22 +180,18 @@ def test_a_merged_set_has_every_old_label_unchanged_and_no_clash(run, painter):
         kept = [label for label in coco.imgToAnns[image["id"]] if not label["synthetic"]]
         for copy, label in zip(kept, originals.imgToAnns[image["source_id"]], strict=True):
             assert label.items() <= (copy | {"id": copy["source_id"], "image_id": image["source_id"]}).items()
-    assert Path("dataset/val.txt").read_text() == "./images/real2-a.png\n"
-    assert Path("dataset/images/real2-a.png").read_bytes() == Path("real/valid/a.png").read_bytes()
+    [val] = Path("dataset/val.txt").read_text().split()
+    assert Path("dataset", val).read_bytes() == Path("real/valid/a.png").read_bytes()
     assert yaml.safe_load(Path("dataset/data.yaml").read_text())["names"] == ["square", "circle", "ring", "cross"]
-    assert Path("dataset/labels/real-b.txt").read_text() == "2 0.250000 0.750000 0.375000 0.375000\n"
-    assert Path("dataset/labels/real-empty.txt").read_text() == ""
+    assert only("labels/real-b-*").read_text() == "2 0.250000 0.750000 0.375000 0.375000\n"
+    assert only("labels/real-empty-*").read_text() == ""
 
     assert "exported with a real set" in run("dataset scenes.jsonl --model shapes", 2)
     assert "Keep them apart" in run("dataset scenes.jsonl --model shapes --like real -o real/more", 2)
-    Path("dataset/images/real-empty.png").unlink()
+    only("images/real-empty-*").unlink()
     shutil.rmtree("real/valid")
-    assert "images/real2-a.png" in run("dataset scenes.jsonl --model shapes --like real --merge")
-    assert sorted(path.name for path in Path("dataset/images").glob("real*")) == [
-        "real-a.png",
-        "real-b.png",
-        "real2-a.png",
-    ]
+    assert Path(val).name in run("dataset scenes.jsonl --model shapes --like real --merge")
+    assert (Path("dataset", val).exists(), list(Path("dataset").glob("*/real-empty-*"))) == (True, [])
 
 
 @pytest.mark.parametrize("flags", ["--val .4", "--like real --val .4", "--like real --merge --val .4"])

@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--until", nargs="+", default=[], metavar="CLASS:N", help="stop once there are N new labels of each class"
     )
-    parser.add_argument("--remake", action="store_true", help="make deleted images again; otherwise they stay out")
+    parser.add_argument("--remake", action="store_true", help="bring deleted images back; otherwise they stay out")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     export = parser.add_argument_group("export", "These make no image again. The folder remembers the first four.")
     export.add_argument("--yolo", action=BooleanOptionalAction, help="also write labels/ and data.yaml")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeGuard
 
 from reground.datasets.splits import Member, Splits
@@ -26,9 +27,9 @@ class Contents:
         """Without `merge`, the `real` images only say which pictures are for validation."""
         self._chunks, self._class_of = chunks, class_of
         self._real = [image for image in real if merge or image.split in ("val", "test")]
-        self._merged = _renamed(self._real) if merge else []
-        self._merged_names = {image.name for image in self._merged}
         self._group_of = cache(fingerprint)
+        self._merged = _renamed(self._real, self._group_of) if merge else []
+        self._merged_names = {image.name for image in self._merged}
 
     def is_real(self, image: Annotated) -> bool:
         return image.name in self._merged_names
@@ -104,15 +105,16 @@ def _is_id(value: Any) -> TypeGuard[int]:
     return isinstance(value, int) and value >= 0
 
 
-def _renamed(images: Sequence[Annotated]) -> list[Annotated]:
-    """With file names and ids that clash with nothing, even where case is ignored or only the stem counts."""
+def _renamed(images: Sequence[Annotated], hash_of: Callable[[Path], str]) -> list[Annotated]:
+    """With ids and file stems that clash with nothing. A name has a hash, so it never comes to mean another picture."""
     stems, taken, renamed = Counter[str](), set[int](), []
     new_ids = count(max((image.fields["id"] for image in images if _is_id(image.fields.get("id"))), default=0) + 1)
     for image in images:
         assert image.picture
         stem = re.sub(r"[^\w.-]", "_", image.picture.stem)[:LONGEST_STEM]
+        stem = f"real-{stem}-{hash_of(image.picture)[:6]}"
         stems[stem.casefold()] += 1
-        name = f"real{stems[stem.casefold()]}-{stem}".replace("real1-", "real-", 1) + image.picture.suffix
+        name = stem + (f"-{stems[stem.casefold()]}" if stems[stem.casefold()] > 1 else "") + image.picture.suffix
         fields = {"synthetic": False, **image.fields}
         if not _is_id(fields.get("id")) or fields["id"] in taken:
             fields |= {"id": next(new_ids)} | ({"original_id": fields["id"]} if "id" in fields else {})

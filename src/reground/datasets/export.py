@@ -66,10 +66,10 @@ class Export:
         edited = self._manifest.is_protected(LABELS)
         self._corrections = Corrections(folder / LABELS, self._manifest.notes.get("listed", ())) if edited else None
         self._categories = self._all_categories()
+        self._indices = {category["name"]: at for at, category in enumerate(self._categories)}
         self._coco: dict[str | None, CocoWriter] = {None: self._new_writer()}  # by split; None has every image
         self._lists: dict[str, IO[bytes]] = {}
         self._counts, self._names, self._first = Counter[str](), list[str](), list[Annotated]()
-        self._new_masks = False
         self.warnings = list(self._corrections.warnings) if self._corrections else []
 
     def run(self) -> dict[str, Any]:
@@ -88,9 +88,8 @@ class Export:
         finally:
             self._manifest.save()
         if spared := self._manifest.spared:
-            names = ", ".join(spared[:MOST_NAMED]) + f" and {len(spared) - MOST_NAMED} more" * (
-                len(spared) > MOST_NAMED
-            )
+            more = f" and {len(spared) - MOST_NAMED} more" if len(spared) > MOST_NAMED else ""
+            names = ", ".join(spared[:MOST_NAMED]) + more
             self.warnings.append(
                 f"Left as they are in {self._folder}, though out of date, since they may hold your work: {names}. "
                 "Force the export to replace them."
@@ -100,11 +99,8 @@ class Export:
     def _all_categories(self) -> list[dict[str, Any]]:
         found = AnnotationSet()
         found.add_categories(self._options.like.categories if self._options.like else [])
-        names = [
-            *self._spec.settings.classes,
-            *(c["name"] for c in (self._corrections.categories if self._corrections else ())),
-        ]
-        for name in names:
+        corrected = _ids(self._corrections.categories) if self._corrections else {}
+        for name in (*self._spec.settings.classes, *corrected):
             found.add_categories([{"name": name, "supercategory": ""}])
         return sorted(found.categories, key=lambda category: category["id"])
 
@@ -123,7 +119,7 @@ class Export:
         name = f"images/{image.name}"
         if not self._contents.is_real(image):
             return True
-        if self._manifest.was_deleted(name) and not self._options.force:
+        if self._manifest.was_deleted(name) and not self._chunks[0].remakes_deleted:
             self._manifest.keep(name)
             return False
         assert image.picture
@@ -139,8 +135,7 @@ class Export:
         if synthetic and len(self._first) < reports.SHEET_IMAGES:
             self._first.append(image)
         if self._options.yolo:
-            indices = {category["name"]: at for at, category in enumerate(self._categories)}
-            text = yolo_labels(image, indices, bool(self._options.masks))
+            text = yolo_labels(image, self._indices, bool(self._options.masks))
             self._manifest.write(f"labels/{Path(image.name).stem}.txt", text)
         if split and split != "train" and synthetic and self._counts[f"real {split}"]:
             self._counts["unused"] += 1  # a score on our own images would flatter them
@@ -159,7 +154,7 @@ class Export:
             for split in splits:
                 self._lists[split].seek(0)
                 self._manifest.write(f"{split}.txt", self._lists[split])
-            self._manifest.write("data.yaml", yolo_config([c["name"] for c in self._categories], splits))
+            self._manifest.write("data.yaml", yolo_config([category["name"] for category in self._categories], splits))
         if splits and "train" not in splits:
             self.warnings.append("No image is for training: all come from validation or test scenes.")
         if not self._corrections:
@@ -185,7 +180,7 @@ class Export:
         self._manifest.write("rejected.jsonl", reports.rejections(self._chunks))
         if self._first:
             self._manifest.write("sheet.png", reports.sheet(self._first))
-        summary = reports.yields(self._chunks, [c["name"] for c in self._categories], self._spec.class_of)
+        summary = reports.yields(self._chunks, list(self._indices), self._spec.class_of)
         splits = {key: self._counts[key] for key in ("train", "val", "test", "unused") if self._counts[key]}
         summary |= {"verified": self._spec.settings.verify, "real_images": self._counts["real"], "splits": splits}
         self._manifest.write("summary.json", json.dumps(summary).encode())

@@ -32,6 +32,10 @@ class Labeller(Worker[DatasetSpec]):
             for job in self.jobs(chunk).values():
                 warnings |= dict.fromkeys(job.warnings if len(warnings) < MOST_WARNINGS else ())
                 resized += _size_conflict(job.scene)
+                if job.scene.source_image and all(region.action == "keep" for region in job.scene.regions):
+                    warnings["A scene adds no object to its picture, so all that it does not keep is drawn anew."] = (
+                        None
+                    )
         if resized := list(dict.fromkeys(resized)):
             raise InputError(
                 f"The size of {len(resized)} pictures disagrees with their labels: "
