@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from reground.errors import InputError
-from reground.spec.rasters import Source, embed_mask, main_colours, read_picture, select_colour
+from reground.spec.masks import main_colours, select_colour
+from reground.spec.rasters import Source, embed_mask, read_picture
 from reground.spec.scene import Region
 
 BLANK = ((0, 0, 0), (255, 255, 255))

@@ -11,15 +11,16 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, reduce
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, NoReturn, cast
 
 from cachetools import LRUCache, cached
-from PIL import ExifTags, Image, ImageChops, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from reground.errors import InputError
 from reground.spec.boxes import Box, in_fractions
+from reground.spec.masks import mask_of, on_black
 from reground.spec.values import quoted
 
 PREFIX = "data:image/png;base64,"
@@ -29,7 +30,6 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".heif", ".bmp",
 MOST_PIXELS = 50_000_000
 CACHED_PIXELS = 50_000_000  # of decoded source images. A batch within this has each of them decoded once
 LONGEST_SIDE = 2048  # larger masks, control images and references are scaled down to this
-DARK = 32  # a colour with no level above this is a mask's background
 
 RGB = tuple[int, int, int]
 Source = str | os.PathLike[str] | Image.Image
@@ -174,7 +174,7 @@ def embed_picture(source: Source) -> str:
         return cast(str, source)
     picture = read_picture(source)
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    embedded = encode(_on_black(picture))
+    embedded = encode(on_black(picture))
     embedded.origin = _origin(str(source)) if _is_path(source) else None
     return embedded
 
@@ -253,19 +253,14 @@ def _origin(path: str) -> str:
 
 
 def embed_mask(source: Source) -> str:
-    """Inside is the colour named by "FILE#rrggbb"; else what is opaque, if any of it is not; else what is bright."""
+    """A path may choose a colour, as in "FILE#rrggbb"."""
     if isinstance(source, Embedded) and decode(source).mode == "1":
         return source
     source, colour = split_colour(str(source)) if isinstance(source, str | Path) else (source, None)
-    picture = read_picture(source)
-    if colour:
-        red, green, blue = bytes.fromhex(colour)
-        mask = select_colour(picture, (red, green, blue))
-    else:
-        mask = _foreground(picture)
+    mask = mask_of(read_picture(source), colour)
     mask.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     if mask.getbbox() is None:
-        raise InputError(f"The mask is empty: its colours are {_listed(picture)}. Paint the region white on black.")
+        raise InputError(f"The mask is too thin to survive scaling to {LONGEST_SIDE} pixels. Paint it thicker.")
     return encode(mask)
 
 
@@ -281,59 +276,6 @@ def content_hash(picture: str) -> str:
         return withhold(picture).split(":")[1]
     image = decode(picture)
     return hashlib.sha256(repr((image.mode, image.size)).encode() + image.tobytes()).hexdigest()
-
-
-def main_colours(picture: Image.Image) -> list[RGB]:
-    """The colours that cover at least a thousandth of a picture, commonest first. Blended edges cover less."""
-    pixels = picture.width * picture.height
-    counts = cast(list[tuple[int, RGB]], picture.convert("RGB").getcolors(pixels))
-    return [colour for count, colour in sorted(counts, reverse=True) if count >= pixels / 1000]
-
-
-def select_colour(picture: Image.Image, colour: RGB) -> Image.Image:
-    import numpy as np  # slow to import, and most scenes have no mask
-
-    return Image.fromarray((np.asarray(picture) == (*colour, 255)).all(-1))
-
-
-def _foreground(picture: Image.Image) -> Image.Image:
-    if _is_cut_out(picture):
-        levels = picture.getchannel("A")
-    else:
-        flat = _on_black(picture)
-        lit = [colour for colour in main_colours(flat) if max(colour) > DARK]
-        if len(lit) > 1 and any(max(colour) - min(colour) > DARK for colour in lit):
-            raise InputError(f'The mask has several colours: {_listed(picture)}. Choose one, as in "FILE#rrggbb".')
-        levels = flat.convert("L")
-    half = cast(int, levels.getextrema()[1]) / 2
-    return levels.point(lambda level: 255 * (level > half), "1")
-
-
-def _is_cut_out(picture: Image.Image) -> bool:
-    """As opposed to a drawing on black that has some transparent pixels, as turning or erasing leaves them."""
-    alpha = picture.getchannel("A")
-    clear = alpha.histogram()[0] / (picture.width * picture.height)
-    if clear < 1 / 1000:
-        return False
-    brightest = reduce(ImageChops.lighter, picture.split()[:3])
-    counts = brightest.histogram(alpha.point(lambda level: 255 * (level == 255)))
-    black, lit = counts[0], counts[DARK + 1 :]
-    if not (black > sum(counts) / 20 and sum(lit) > sum(counts) / 1000 and max(lit) > sum(lit) / 2):
-        return True
-    if clear > 1 / 4:
-        raise InputError(
-            "The mask has transparent pixels, and also a colour on black, so its inside could be what is opaque or "
-            'what is bright. Choose the colour, as in "FILE#ffffff", or fill the opaque part with one colour.'
-        )
-    return False
-
-
-def _on_black(picture: Image.Image) -> Image.Image:
-    return Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture).convert("RGB")
-
-
-def _listed(picture: Image.Image) -> str:
-    return ", ".join(f"#{bytes(colour).hex()}" for colour in main_colours(picture)[:10])
 
 
 def compress_level(image: Image.Image) -> int:
