@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from safetensors.numpy import save_file
-from support import DATA, FIGURES
+from support import DATA, FIGURES, levels_apart
 
 from reground import InputError, ModelError, Region, Settings, read_scenes
 from reground.formats.record import Record
@@ -144,6 +144,17 @@ def test_a_data_set_of_the_first_release_keeps_its_defaults_after_its_record_is_
             with pytest.raises(InputError, match="made with other"):
                 check_folder(folder, other)
         claim_folder(folder, run())
+
+
+def test_an_unfinished_data_set_of_the_first_release_gets_the_image_that_it_lacked(reground):
+    folder = Path(shutil.copytree(STORED / "dataset-1", "old"), "dataset")
+    entries = json.loads((folder / "records/000000.json").read_text())
+    lost = entries.pop("2")["file"]
+    (folder / "records/000000.json").write_text(json.dumps(entries))
+    for name in (lost, "summary.json", "annotations.json"):
+        (folder / name).unlink()
+    assert reground("dataset", "old/scenes.jsonl", "-o", folder, "--model", "shapes")[0] == 0
+    assert levels_apart(Image.open(folder / lost), Image.open(STORED / "dataset-1/resumed.png")) <= 2
 
 
 def test_an_evaluation_of_the_first_release_is_known_by_its_images():
