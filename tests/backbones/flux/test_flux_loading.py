@@ -1,14 +1,16 @@
 """Loading transformers and their adapters, and fitting them on a device."""
 
 import shutil
+from itertools import product
 
+import numpy as np
 import pytest
 import torch
 from flux_families import loaded, peer, random_lora, saved, with_adapter
 from safetensors.torch import save_file
 from support import PETS, edit_json, gap, latents, load
 
-from reground import InputError, ModelError, Scene, Settings
+from reground import InputError, ModelError, Pipeline, Region, Scene, Settings
 from reground.backbones.flux import loading
 
 SMALL = {"width": 16, "height": 16, "steps": 2}
@@ -126,3 +128,22 @@ def test_bfloat16_is_near_float32(family):
     options = SMALL | {"steps": 1}
     assert gap(latents(pipeline, PETS, **options), latents(loaded(family), PETS, **options)) < 0.1
     assert pipeline(PETS, **options).image.size == (16, 16)
+
+
+@pytest.mark.checkpoint
+def test_klein_follows_its_boxes(request):
+    """The pictures are kept in pytest's cache folder, to be looked at."""
+    try:
+        pipeline = Pipeline.from_pretrained("black-forest-labs/FLUX.2-klein-4B", offload=True)
+    except ModelError as error:
+        if "Cannot download" not in str(error) and "is gated" not in str(error):
+            raise
+        pytest.skip(str(error).splitlines()[0])
+    for method, (side, x) in product(("bind", "regional"), enumerate((0.05, 0.55))):
+        regions = [Region(phrase="a red apple", box=(x, 0.3, x + 0.4, 0.7))]
+        scene = Scene(prompt="a red apple on white snow", regions=regions)
+        result = pipeline(scene, methods=[method], width=512, height=512, seed=0)
+        result.save(request.config.cache.mkdir("checkpoint") / f"klein-{method}-{side}.png", overwrite=True)
+        halves = np.split(np.asarray(result.image, dtype=float)[180:330], 2, axis=1)
+        redness = [(half[..., 0] - half[..., 1]).mean() for half in halves]
+        assert redness[side] > redness[1 - side] + 10

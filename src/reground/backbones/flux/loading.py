@@ -16,10 +16,10 @@ from reground.backbones.flux.network import Transformer
 from reground.backbones.flux.text import T5Encoder, TextEncoder
 from reground.errors import InputError, ModelError
 from reground.spec.settings import Settings
-from reground.spec.source import NO_GROUNDING, ModelSource, split_weight
+from reground.spec.source import NO_GROUNDING, ModelSource, canonical_name, split_weight
 from reground.spec.values import quoted
 from reground.weights.devices import choose_device, choose_dtype
-from reground.weights.hub import commit_of, find_file, find_folder, names_a_file
+from reground.weights.hub import commit_of, find_file, find_file_or_usual, find_folder, names_a_file
 from reground.weights.offloading import enable_offloading
 from reground.weights.tensors import read_config, reading
 
@@ -31,7 +31,7 @@ WORKING_BYTES = 3 * 2**30  # that a card must have left beside the transformer
 def is_transformer(source: ModelSource) -> bool:
     if names_a_file(source.model):
         return False
-    return (find_folder(source.canonical().model, source.revision, (), ["transformer"]) / "transformer").is_dir()
+    return (find_folder(canonical_name(source.model), source.revision, (), ["transformer"]) / "transformer").is_dir()
 
 
 @torch.inference_mode(False)
@@ -47,7 +47,7 @@ def load_flux_backbone(source: ModelSource, device: str | torch.device | None, o
             f"{family.title} reads boxes from its prompt, and takes no adapter. Leave {source.grounding} out.",
             "grounding",
         )
-    files = [(find_file(name), weight) for name, weight in loras]
+    files = [(find_file_or_usual(name, ["pytorch_lora_weights.safetensors"]), weight) for name, weight in loras]
 
     # These transformers overflow in float16, which is the default for U-Nets on a GPU.
     dtype = choose_dtype(source.dtype or defaults.dtype or (None if device.type == "cpu" else "bfloat16"), device)
