@@ -17,7 +17,7 @@ GROUNDING = "grounding"  # the adapter's name in PEFT
 UNPADDED = {"phrases": "unpadded"}  # in the metadata of an adapter that was trained without padding
 
 # DiffSynth-Studio's FLUX.1 layers, by kind of block. It fuses some that diffusers keeps apart.
-_ELIGEN_LAYERS = {
+_ELIGEN_LAYERS: dict[str, dict[str, tuple[str, ...]]] = {
     "blocks": {
         "attn.a_to_qkv": ("attn.to_q", "attn.to_k", "attn.to_v"),
         "attn.b_to_qkv": ("attn.add_q_proj", "attn.add_k_proj", "attn.add_v_proj"),

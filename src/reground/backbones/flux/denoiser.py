@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +12,7 @@ from torch import Tensor
 from reground.backbones.flux import masks
 from reground.backbones.flux.network import Context, Texts
 from reground.backbones.flux.text import as_read
-from reground.backbones.protocol import Conditioning, Denoiser, RegionalPrompts, Step
+from reground.backbones.protocol import Conditioning, RegionalPrompts, Step
 from reground.spec.settings import Settings
 from reground.weights.devices import trim_heap
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from reground.backbones.flux.backbone import FluxBackbone
 
 
-class FluxDenoiser(Denoiser):
+class FluxDenoiser:
     """The conditional rows come first and then, if guidance needs them, the unconditional ones, with no regions."""
 
     def __init__(self, model: "FluxBackbone", batch: Sequence[Conditioning], settings: Settings) -> None:
@@ -48,6 +48,9 @@ class FluxDenoiser(Denoiser):
             return velocities
         conditional, unconditional = velocities.chunk(2)
         return unconditional + settings.cfg * (conditional - unconditional)
+
+    def observe(self, *request: object) -> NoReturn:
+        raise NotImplementedError("A transformer has no cross-attention maps.")
 
     def _plan(
         self, guided: bool, gate: float, regional: Sequence[RegionalPrompts | None]
