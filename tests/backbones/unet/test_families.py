@@ -148,7 +148,7 @@ def test_the_command_takes_a_reference_and_a_replay_asks_for_it(with_references,
 def test_a_reference_is_never_ignored(gligen, with_references):
     with pytest.raises(InputError, match=r'Region 2 \("dog"\) has a reference image'):
         gligen(SHOWN)
-    assert "Reference images have no effect" in load(with_references[1])(SHOWN, steps=1, gamma=0).warnings[-1]
+    assert "Reference images have no effect" in load(with_references[1])(SHOWN, steps=1, gamma=0).warnings[0]
 
 
 def test_grounding_of_another_family_is_named(sdxl):
@@ -156,8 +156,8 @@ def test_grounding_of_another_family_is_named(sdxl):
         load(sdxl[1], grounding=DATA / "gligen-2023")
 
 
-def test_a_lora_tag_is_refused_with_the_flag_to_use():
-    with pytest.raises(InputError, match=r'--lora "ink.safetensors:0.7"'):
+def test_a_lora_tag_is_refused_with_the_file_to_load():
+    with pytest.raises(InputError, match=r'with the LoRA "ink.safetensors:0.7"'):
         Scene(prompt="a cat <lora:ink:0.7>")
     with pytest.raises(InputError, match="with the LoRA"):
         Scene(prompt="a cat", regions=[Region(phrase="<LoRA:ink> cat", box=(0, 0, 1, 1))])

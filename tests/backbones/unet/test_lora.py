@@ -254,7 +254,8 @@ def test_a_trained_lora_changes_the_picture_and_the_boxes_still_hold(shapes, tmp
     fit(wrapped, losses_at, steps=50, learning_rate=3e-2)
     wrapped.save_pretrained(tmp_path)
     tuned = Pipeline.from_pretrained("shapes", device="cpu", lora=tmp_path)
-    results = list(tuned.stream([FIGURES] * 4, seed=0, verify=True, cfg=1.5))
+    settings = {"sampler": "ddim", "wiring": "sequential", "methods": ["none"], "cfg": 1.5}
+    results = list(tuned.stream([FIGURES] * 4, seed=0, verify=True, **settings))
     assert find_background(shapes(FIGURES, seed=0).image)[0] == "snow"
     assert [find_background(result.image)[0] for result in results] == ["sand"] * 4
     assert sum(region.found for result in results for region in result.verification.regions) >= 7

@@ -83,7 +83,7 @@ def _defaults(checkpoint: Checkpoint) -> ModelDefaults:
     defaults = read_defaults(checkpoint.folder)
     if checkpoint.schedule().get("_class_name") == "LCMScheduler":
         takes_scale = checkpoint.config("unet/config.json").get("time_cond_proj_dim")
-        distilled = Settings(steps=LCM_STEPS, cfg=None if takes_scale else 1)
+        distilled = Settings(steps=LCM_STEPS) if takes_scale else Settings(steps=LCM_STEPS, cfg=1)
         defaults = defaults.replace(settings=defaults.settings.over(distilled))
     if checkpoint.has("text_encoder_2"):
         defaults = defaults.replace(settings=defaults.settings.over(SDXL_SETTINGS))
