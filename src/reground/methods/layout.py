@@ -18,6 +18,7 @@ from reground.spec.boxes import Box
 CPU = torch.device("cpu")
 FINE_GRID = (256, 256)
 LEAST_COVER = 1 / 3  # of a cell, for a region to show in it
+LEAST_OVERLAP = 0.1  # of a cell, so that regions that only touch do not hide each other
 
 
 @dataclass(frozen=True)
@@ -77,21 +78,21 @@ class Layout:
 
     def front(self, area: Area, grid: Grid) -> Tensor:
         """The cells in which a region shows, on the CPU. One too small for any gets the cell that it covers most."""
-        cover = _cover(self._visible[area], grid)
-        return (cover >= cover.max().clamp(max=LEAST_COVER)) & (cover > 0)
+        cover = _cover(area.pixels & ~self._nearer[area], grid)
+        return (cover >= cover.max().clamp(max=LEAST_COVER)) & (cover > 0) & ~self.hidden(area, grid)
 
     def hidden(self, area: Area, grid: Grid) -> Tensor:
-        """The cells in which nearer regions cover most of it, on the CPU."""
-        visible = self._visible[area]
-        return _cover(area.pixels & ~visible, grid) > _cover(visible, grid).clamp(min=LEAST_COVER)
+        """The cells that belong to nearer regions, and in which those overlap it. On the CPU."""
+        nearer = self._nearer[area]
+        return (_cover(nearer, grid) >= LEAST_COVER) & (_cover(area.pixels & nearer, grid) > LEAST_OVERLAP)
 
     @cached_property
-    def _visible(self) -> dict[Area, Tensor]:
-        """Each region's `pixels`, without those that a nearer one covers."""
-        visible, covered = {}, torch.zeros(FINE_GRID, dtype=torch.bool)
+    def _nearer(self) -> dict[Area, Tensor]:
+        """For each region, the `pixels` of all that are nearer."""
+        nearer, covered = {}, torch.zeros(FINE_GRID, dtype=torch.bool)
         for area in reversed(self.stack):
-            visible[area], covered = area.pixels & ~covered, covered | area.pixels
-        return visible
+            nearer[area], covered = covered, covered | area.pixels
+        return nearer
 
     @property
     def areas(self) -> list[Area]:
