@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reground.cli.console import check_count, progress_bar, warn
+from reground.cli.console import FAILED_STATUS, check_count, progress_bar, warn
 from reground.cli.plan import add_llm_arguments, load_planner, report_repairs
 from reground.cli.request import Request, add_request_arguments, load_pipeline, read_request
 from reground.cli.scene_flags import edits_picture
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from reground.pipeline import Pipeline
 
 MOST_PER_SCENE = 10_000
-MISSED_STATUS = 3  # every image was saved, but one failed verification
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -118,7 +117,7 @@ class _Report:
     def _print(self, target: Target, entry: Entry, kept: bool) -> None:
         self._generation.draw_overlay(target, entry)
         flagged, verification = entry["flagged"], entry.get("verification", {})
-        self.status = 1 if flagged else self.status or MISSED_STATUS * (verification.get("passed") is False)
+        self.status = 1 if flagged else self.status or FAILED_STATUS * (verification.get("passed") is False)
         if not kept:
             unsaid = (text for text in entry["warnings"] if target.about(text) not in self._warned)
             warn(f"{target.path}: {text}" for text in unsaid)
