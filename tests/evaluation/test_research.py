@@ -3,12 +3,15 @@
 import csv
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
-from support import DATA, FIGURES, ROOT
+from ray_cluster import two_nodes
+from support import DATA, FIGURES, ROOT, levels_apart
 from user_plugin import INSIDE
 
 from reground import InputError, Region, Scene, Settings
@@ -195,3 +198,16 @@ def test_replaced_weights_or_scenes_are_refused(table):
     weights = Path("mine/unet/diffusion_pytorch_model.safetensors")
     weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
     assert "other model weights" in table(*flags)
+
+
+@pytest.mark.slow
+def test_a_plugin_draws_the_same_on_a_ray_cluster(table, plugin, tmp_path):
+    flags = ["--plugin", plugin, "--gamma", "0", "--steps", "4", "--methods", "inside:weight=3"]
+    command = [sys.executable, "-m", "reground", "evaluate", "images", "scenes.jsonl", "--model", "shapes", "--json"]
+    with two_nodes(tmp_path) as (address, environment, _):
+        driver = subprocess.run([*command, *flags, "--ray", address], env=environment, capture_output=True, text=True)
+    assert driver.returncode == 0, driver.stderr
+    [there], [here] = json.loads(driver.stdout)["variants"], table(*flags).values()
+    assert there["label"] == here["label"] == "no grounding + inside:weight=3"
+    images = [Image.open(Path(folder, here["folder"], "000000.png")) for folder in ("evaluation-scenes", "run")]
+    assert levels_apart(*images) <= 2
