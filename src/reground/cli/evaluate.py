@@ -18,7 +18,6 @@ from reground.spec.settings import Settings
 from reground.spec.values import quoted
 
 if TYPE_CHECKING:
-    from reground.backbones.protocol import Traits
     from reground.evaluation.benchmark import Benchmark
 
 
@@ -129,17 +128,16 @@ def images(options: Namespace) -> None:
     from reground.evaluation.images import evaluate_images
     from reground.evaluation.tables import score_groups
 
-    def chosen(traits: "Traits") -> list[tuple[None, Settings]]:
-        only_scores = options.images and not settings.given
-        drawn = variants or ([] if only_scores else usual_variants(settings, options, traits))
+    def counted(drawn: list[Settings]) -> list[tuple[None, Settings]]:
         bar.reset(len(benchmark.cases) * options.seeds * (len(drawn) + len(options.images)))
         return [(None, variant) for variant in drawn]
 
     with progress_bar(0, "image") as bar:
+        is_decided = variants or (options.images and not settings.given)
         results = evaluate_images(
             Loader(source, options.device, not options.no_safety_checker, options.offload),
             benchmark,
-            chosen,
+            counted(variants) if is_decided else lambda traits: counted(usual_variants(settings, options, traits)),
             folder,
             images=[(None, path) for path in options.images],
             seeds=options.seeds,
