@@ -169,6 +169,7 @@ def test_what_has_no_effect_is_warned_of(gligen):
     assert gligen(KITE, steps=1).warnings == ()
     assert '"red kite"' in gligen(KITE, steps=1, gamma=0).warnings[0]
     assert "negative prompt" in gligen(KITE, steps=1, cfg=1).warnings[0]
+    assert "read as text" in gligen(Scene(version=1, prompt="a (cat:1.2)"), steps=1).warnings[0]
     assert "control_scale" in gligen(KITE, steps=1, control_scale=0.5).warnings[0]
     assert "threshold" in gligen(KITE, steps=1, threshold=0.5).warnings[0]
     assert "detector" in load(DATA / "gligen-2023", detector="shapes")(KITE, steps=1).warnings[0]

@@ -1,5 +1,6 @@
 """Warnings for what was asked of a job and will have little or no effect."""
 
+import re
 from collections.abc import Iterator
 
 from reground.backbones.maps import coarsest_layers
@@ -11,6 +12,8 @@ from reground.methods.registry import name_of
 from reground.spec.scene import Scene
 from reground.spec.settings import GROUNDING_SETTINGS, Settings
 from reground.spec.values import quoted
+
+_ESCAPED_WEIGHT = re.compile(r": ?\d*\.\d+\\\)")
 
 
 def warnings_for(model: Backbone, job: Job) -> Iterator[str]:
@@ -24,6 +27,8 @@ def warnings_for(model: Backbone, job: Job) -> Iterator[str]:
                     f"{job.model_scene.region_name(area.slot)} is smaller than a cell of the {columns} x {rows} grid "
                     "that methods work on, so they place it only roughly."
                 )
+    if any(_ESCAPED_WEIGHT.search(text) for text in job.scene.texts.values()):
+        yield 'A weight such as (cat:1.2) is read as text: its brackets are escaped, or its file lacks "version": 2.'
     sides, (width, height) = model.defaults.trained_sides, job.size
     if sides and not sides[0] <= min(width, height) <= max(width, height) <= sides[1]:
         yield f"The model was trained on sides of {sides[0]} to {sides[1]} pixels, not on {width} x {height}."
