@@ -1,12 +1,17 @@
 """Loading transformers and their adapters, and fitting them on a device."""
 
 import shutil
+import subprocess
+import sys
 from itertools import product
 
+import hub
 import numpy as np
 import pytest
 import torch
+from diffusers.utils import torch_utils
 from flux_families import loaded, peer, random_lora, saved, with_adapter
+from pretend_accelerator import PretendAccelerator
 from safetensors.torch import save_file
 from support import PETS, edit_json, gap, latents, load
 
@@ -128,6 +133,41 @@ def test_bfloat16_is_near_float32(family):
     options = SMALL | {"steps": 1}
     assert gap(latents(pipeline, PETS, **options), latents(loaded(family), PETS, **options)) < 0.1
     assert pipeline(PETS, **options).image.size == (16, 16)
+
+
+@pytest.mark.parametrize(("family", "method"), [("klein", "regional"), ("flux1-dev", "bind"), ("flux3", "none")])
+def test_sampling_keeps_to_a_strict_accelerator(family, method, monkeypatch):
+    monkeypatch.setitem(torch_utils._DTYPE_UNSUPPORTED_DEVICES, torch.float64, {"meta"})  # as diffusers treats MPS
+    pipeline = load(saved(family), dtype="bfloat16")
+    model = pipeline.model
+    for module in (model.transformer.module, model.vae.module, *model.text.modules):
+        module.to("meta")
+    with PretendAccelerator():
+        assert latents(
+            pipeline, PETS, methods=[method], cfg=2, sampler="euler_ancestral", **SMALL | {"steps": 1}
+        ).is_meta
+
+
+@pytest.mark.slow
+def test_a_model_comes_from_the_hub_without_its_single_file_and_then_from_the_cache(tmp_path):
+    folder = saved("klein")
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    command = [
+        sys.executable,
+        "-m",
+        "reground",
+        "generate",
+        "a cat",
+        "--model",
+        "team/model",
+        "--steps",
+        "1",
+        "--force",
+    ]
+    with hub.serving(files | {"flux-2-klein-4b.safetensors": b"the same weights again"}) as server:
+        for server.refusal in (None, 503):
+            subprocess.run(command, cwd=tmp_path, env=hub.environment(server, tmp_path / "cache"), check=True)
+    assert sorted(server.fetched) == sorted(files)
 
 
 @pytest.mark.checkpoint

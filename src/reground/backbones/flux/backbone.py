@@ -18,7 +18,7 @@ from reground.backbones.flux.autoencoder import PackedAutoencoder
 from reground.backbones.flux.captions import caption_with_boxes
 from reground.backbones.flux.denoiser import FluxDenoiser
 from reground.backbones.flux.network import Transformer
-from reground.backbones.flux.sampler import FlowSampler
+from reground.backbones.flux.sampler import SAMPLERS, FlowSampler
 from reground.backbones.flux.text import TextEncoder, as_read
 from reground.backbones.maps import Grid
 from reground.backbones.protocol import Conditioning, Traits
@@ -125,16 +125,16 @@ class FluxBackbone:
         return caption_with_boxes(scene) if with_boxes else as_read(scene.prompt)
 
     def _check_settings(self, scene: Scene, settings: Settings) -> None:
-        if settings.sampler != "euler":
+        if settings.sampler not in SAMPLERS:
             origin = "preset" if settings.preset == "fast" else "sampler"
             raise InputError(
-                f"The sampler {settings.sampler} is for U-Nets. A transformer uses euler: for speed, take fewer steps.",
+                f"The sampler {settings.sampler} is for U-Nets. On a transformer, choose from: {', '.join(SAMPLERS)}.",
                 origin,
             )
         if settings.wiring == "parallel":
             raise InputError(
                 "A transformer has no parallel wiring: its phrases and prompt already share their queries, and "
-                "giving each its own softmax placed no better. Use sequential, its default.",
+                "giving each its own softmax placed regions worse. Use sequential, its default.",
                 "wiring",
             )
         masked = self.transformer.family.takes_masks and scene.regions

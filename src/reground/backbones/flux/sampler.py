@@ -9,6 +9,8 @@ from torch import Tensor
 from reground.backbones.protocol import Stage, Step
 from reground.spec.settings import Settings
 
+SAMPLERS = ("euler", "euler_ancestral")
+
 
 @dataclass
 class FlowSampler:
@@ -23,11 +25,19 @@ class FlowSampler:
         count, gates = self.settings.steps, self.settings.gates()
         for index in range(count - max(1, round((self.settings.strength or 1) * count)), count):
             sigma = self.sigmas[index]
-            self._change = self.sigmas[index + 1] - sigma
+            self._levels = sigma, self.sigmas[index + 1]
             yield Stage(Step(index, count, 1000 * sigma, 1 - sigma, sigma, gates[index]))
 
     def advance(self, latents: Tensor, prediction: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
-        return latents + self._change * prediction
+        sigma, target = self._levels
+        if self.settings.sampler == "euler":
+            return latents + (target - sigma) * prediction
+        # Ancestral: step past the next noise level, and come back to it with fresh noise.
+        lower = target**2 / sigma
+        scale = (1 - target) / (1 - lower)
+        noise = torch.stack([torch.randn(latents.shape[1:], generator=generator) for generator in generators])
+        deviation = (target**2 - (scale * lower) ** 2) ** 0.5
+        return scale * (latents + (lower - sigma) * prediction) + deviation * noise.to(latents.device)
 
     def clean(self, inputs: Tensor, prediction: Tensor, step: Step) -> Tensor:
         return inputs - step.sigma * prediction
