@@ -4,7 +4,7 @@ import sys
 import zipfile
 
 from PIL import Image
-from support import FIGURES, ROOT, levels_apart
+from support import FIGURES, ROOT, levels_apart, load
 
 
 def test_the_wheel_alone_draws_offline_without_torchvision(shapes, tmp_path):
@@ -23,7 +23,9 @@ def refuse_the_network(event, _):
 sys.addaudithook(refuse_the_network)
 import reground.cli
 assert reground.__file__.startswith({str(tmp_path)!r})
-sys.exit(reground.cli.main("generate --scene scene.json --model shapes --seed 0 --device cpu".split()))
+for model in ("shapes", "shapes-flux"):
+    command = f"generate --scene scene.json --model {{model}} --seed 0 --device cpu -o {{model}}.png"
+    assert reground.cli.main(command.split()) == 0
 """
     subprocess.run(
         [sys.executable, "-c", script],
@@ -32,4 +34,5 @@ sys.exit(reground.cli.main("generate --scene scene.json --model shapes --seed 0 
         check=True,
     )
     assert (tmp_path / "site/reground/py.typed").exists()
-    assert levels_apart(Image.open(tmp_path / "out.png"), shapes(FIGURES, seed=0).image) <= 1
+    for name, pipeline in {"shapes": shapes, "shapes-flux": load("shapes-flux")}.items():
+        assert levels_apart(Image.open(tmp_path / f"{name}.png"), pipeline(FIGURES, seed=0).image) <= 1
