@@ -15,9 +15,9 @@ from PIL import Image
 from reground import Pipeline
 from reground.studio.app import create_app
 
-SCENE = {"prompt": "a red circle", "regions": [{"phrase": "red circle", "box": [0.2, 0.2, 0.5, 0.6]}]}
-# With no grounding the circle misses its box, so there are retries.
-RETRIED = {"attempts": 8, "gamma": 0, "methods": []}
+REGIONS = [{"phrase": "red circle", "box": [0.2, 0.2, 0.5, 0.6]}]
+# With no grounding and another prompt the circle is missing, so there are retries.
+RETRIED = {"prompt": "a blue square", "attempts": 8, "gamma": 0, "methods": []}
 
 
 def photo(width: int, seed: int) -> bytes:
@@ -28,8 +28,11 @@ def photo(width: int, seed: int) -> bytes:
     return file.getvalue()
 
 
-def start(api: TestClient, source: str, **settings: object) -> str:
-    request = {"scene": SCENE | {"source_image": source}, "settings": {"seed": 0, "verify": True} | settings}
+def start(api: TestClient, source: str, prompt: str = "a red circle", **settings: object) -> str:
+    request = {
+        "scene": {"prompt": prompt, "regions": REGIONS, "source_image": source},
+        "settings": {"seed": 0, "verify": True} | settings,
+    }
     return "/api/jobs/" + api.post("/api/jobs", json=request).raise_for_status().json()["id"]
 
 

@@ -170,13 +170,14 @@ def test_a_box_starts_inside_another_and_its_label_stays_on_the_canvas(page):
 
 def test_a_finger_draws_scrolls_and_labels_the_new_box(open_page):
     page = open_page(PHONE)
-    before = boxes(page)
+    page.locator("#layout").evaluate("layout => layout.scrollIntoView()")
+    before, scrolled = boxes(page), page.evaluate("scrollY")
     swipe(page, 0.7, 0.6, 0.95, 0.9)
     page.touchscreen.tap(*point(page, 0.2, 0.3))
     swipe(page, 0.52, 0.5, 0.55, 0.1)
     page.keyboard.type("ring")
     assert (labels(page), boxes(page)[:3]) == ([*EXAMPLE, "ring"], before)
-    page.wait_for_function("() => scrollY > 0")
+    page.wait_for_function("before => scrollY > before", arg=scrolled)
     page.reload()
     expect(page.get_by_label("Box 4", exact=True)).to_have_value("ring")
 

@@ -48,7 +48,7 @@ def describe(model: Backbone) -> About:
     methods = [name for name, method in METHODS.items() if method.hook in traits.hooks]
     example = scene_json(SHAPES_EXAMPLE if vocabulary == VOCABULARY else PHOTO_EXAMPLE)
     placed = traits.grounded or model.defaults.settings.methods
-    placement = {} if placed else {"methods": ["refocus"] if "refocus" in methods else methods[:1]}
+    method = None if placed else "refocus" if "refocus" in methods else methods[0]
     schema = {
         name: field for name, field in Settings.model_json_schema()["properties"].items() if name in traits.settings
     }
@@ -60,7 +60,7 @@ def describe(model: Backbone) -> About:
     return About(
         model=model_name(model),
         vocabulary=list(vocabulary) if vocabulary else None,
-        example={"scene": example, "settings": {"verify": True} | placement},
+        example={"scene": example, "settings": Settings(verify=True).replace(methods=method).given_json()},
         defaults=model.defaults.settings.model_dump(mode="json"),
         presets={name: Settings(**values).given_json() for name, values in PRESETS.items()},
         methods=methods,

@@ -40,7 +40,7 @@ class Restorer:
     def request(self, id: str, picture: int | None = None) -> StoredRequest:
         """What makes an entry again, or only one of its images."""
         entry, stored = self.history.entry(id), StoredRequest(**read_json(self.history.file(id, "request.json")))
-        settings, against = Settings(**stored.settings), stored.against
+        settings, against = _settings(stored.settings), stored.against
         if entry.version == 1:
             settings = legacy.upgrade_settings(settings, entry.model)
         if entry.model != model_name(self.model):
@@ -51,7 +51,7 @@ class Restorer:
         self.history.file(id, f"{picture}.png")
         row, column = divmod(picture, len(entry.pictures) // stored.count)
         if against and column:
-            settings = Settings(**against).over(settings)
+            settings = _settings(against).over(settings)
         return StoredRequest(scene=scene, settings=settings.replace(seed=(settings.seed or 0) + row).given_json())
 
     def edit(self, id: str, picture: int, edit: EditRequest) -> StoredRequest:
@@ -68,11 +68,11 @@ class Restorer:
                 raise InputError(f"To {edit.action}, give a region{' and a box' * (edit.action == 'move')}.")
         image = self.uploads.path(self.uploads.add(self.history.file(id, f"{picture}.png").read_bytes()))
         scene = editing.edit(self.uploads.read_scene(earlier.scene), image, **changes)
-        settings = Settings(**earlier.settings).replace(seed=None, strength=None, upscale=None, crop=None)
+        settings = _settings(earlier.settings).replace(seed=None, strength=None, upscale=None, crop=None)
         return StoredRequest(scene=self.uploads.scene_json(scene), settings=settings.given_json())
 
     def _open_text(self, data: bytes) -> Opened:
-        if not {*b"{["} & {*data[:4096]} or b"\0\0\0\0" in data[:4096]:
+        if b"{" not in data or b"\0\0\0\0" in data[:4096]:  # no JSON, or no text
             raise InputError("This is neither a picture nor a scene. Drop a PNG, JPEG, WebP or .json file.")
         fields = scene_fields(data)
         if is_record(fields):
@@ -92,3 +92,7 @@ class Restorer:
 
     def _with_uploads(self, scene: Scene) -> Scene:
         return self.uploads.read_scene(scene.given | {"regions": [region.given for region in scene.regions]})
+
+
+def _settings(fields: Any) -> Settings:
+    return Settings(**fields)

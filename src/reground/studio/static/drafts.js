@@ -23,9 +23,10 @@ export async function loadDraft(model) {
 
 /** A draft of release 0.1.0, whose regions had no ids and whose texts had no weight syntax. */
 function upgraded({ canvas, ...draft }) {
-  const literal = (text) => text.replace(/[()[\]]/g, "\\$&");
+  const literal = (text) => text.replace(/[\\()[\]]|\bBREAK\b|\bembedding:/g, "\\$&");
   const texts = { prompt: literal(draft.prompt), negative_prompt: literal(draft.negative_prompt) };
-  return { ...draft, ...fromScene({ ...draft, ...texts }), canvas };
+  const regions = draft.regions.map((region) => ({ ...region, phrase: literal(region.phrase) }));
+  return { ...draft, ...fromScene({ ...draft, ...texts, regions }), canvas };
 }
 
 /** Another tab's changes arrive here as an undo step. */
