@@ -55,7 +55,7 @@ def test_a_transformer_gets_only_its_controls(open_page, tmp_path):
     with serving(loaded("klein"), tmp_path) as address:
         page = open_page(address=address)
         expect(page.locator('[name="settings.steps"]')).to_have_count(1)
-        expect(page.locator('[name$=".wiring"], [name$=".sampler"], [value="gligen"]')).to_have_count(0)
+        expect(page.locator('[name$=".wiring"], [value="pndm"], [value="gligen"]')).to_have_count(0)
         expect(page.locator('#methods [value="bind"]')).to_have_count(1)
         expect(page.locator('#methods [value="refocus"]')).to_have_count(0)
 
