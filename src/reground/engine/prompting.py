@@ -1,7 +1,8 @@
 """Tying a scene's regions to the words of its prompt, as the `Layout` that methods work with."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import torch
 
@@ -57,12 +58,23 @@ def lay_out(scene: Scene, mentions: Mentions, token_spans: Sequence[Span], devic
         for spans, members in grouped.items()
     ]
     bindings = [
-        Binding(tokens([mention.noun_phrase for mention in places]), shown(members))
+        Binding(tokens([mention.noun_phrase for mention in dealt]), shown(share))
         for places, members in named.items()
         if (total(places) or 0) <= sum(_count(scene.regions[area.slot].phrase) for area in members)
+        for dealt, share in _deal(places, members)
     ]
     stack = shown(areas[index] for index in scene.depth_order)
     return Layout(tuple(groups), tuple(bindings), tuple(stack), len(token_spans))
+
+
+def _deal(mentions: Sequence[Mention], areas: Sequence[Area]) -> Iterator[tuple[Sequence[Mention], Sequence[Area]]]:
+    """Two boxes "cat" under "a black cat and a white cat" take one mention each, in order, so that both get drawn."""
+    if total(mentions) != len(areas) or any(mention.refers_back for mention in mentions):
+        yield mentions, areas
+        return
+    remaining = iter(areas)
+    for mention in mentions:
+        yield [mention], list(islice(remaining, mention.count))
 
 
 def _spans(mentions: Iterable[Mention]) -> tuple[Span, ...]:

@@ -26,7 +26,10 @@ class Bind(Masker):
         mask[:, [token for binding in layout.bindings for token in binding.tokens]] = -math.inf
         for tokens, areas in layout.bindings:
             for area in areas:
-                bias = torch.where(layout.front(area, grid).flatten(), self.boost + math.log(area.weight), -math.inf)
+                # A boost in full along the edges would draw the object past them.
+                cover = layout.cover(area, grid).flatten()
+                boost = self.boost * cover / cover.max()
+                bias = torch.where(layout.front(area, grid).flatten(), boost + math.log(area.weight), -math.inf)
                 mask[:, tokens] = mask[:, tokens].maximum(bias[:, None])
         return mask
 

@@ -76,9 +76,13 @@ class Layout:
     stack: tuple[Area, ...] = ()  # the drawn and the kept regions, farthest first
     length: int = 0  # of the prompt, in tokens
 
+    def cover(self, area: Area, grid: Grid) -> Tensor:
+        """The share of each cell in which a region shows, on the CPU."""
+        return _cover(area.pixels & ~self._nearer[area], grid)
+
     def front(self, area: Area, grid: Grid) -> Tensor:
         """The cells in which a region shows, on the CPU. One too small for any gets the cell that it covers most."""
-        cover = _cover(area.pixels & ~self._nearer[area], grid)
+        cover = self.cover(area, grid)
         return (cover >= cover.max().clamp(max=LEAST_COVER)) & (cover > 0) & ~self.hidden(area, grid)
 
     def hidden(self, area: Area, grid: Grid) -> Tensor:
