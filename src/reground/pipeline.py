@@ -129,7 +129,9 @@ class Pipeline:
             yield from (self._result(job, attempt, attention) for job, attempt in zip(batch, attempts, strict=True))
 
     def _result(self, job: Job, attempt: Attempt, attention: bool) -> Result:
-        lacking = dict.fromkeys(region.phrase for region in job.scene.regions if region.phrase not in attempt.attention)
+        lacking = dict.fromkeys(
+            region.phrase for region in job.model_scene.regions if region.phrase not in attempt.attention
+        )
         warnings = job.warnings + attention * tuple(f"The prompt lacks {quoted(p)}, so it has no map." for p in lacking)
         warnings += attempt.flagged * ("The model's safety checker flagged this image.",)
         outcome = attempt.flagged, attempt.verification, attempt.attention

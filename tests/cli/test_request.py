@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 from support import DATA, FIGURES, levels_apart
@@ -75,6 +76,13 @@ def test_an_edit_changes_one_thing(old, reground, flags, expected):
     )
     assert reground("generate", "--scene", "new.png", "-o", "again.png")[0] == 0
     assert levels_apart(Image.open("again.png"), after) <= 1
+
+
+def test_upscaling_enlarges_the_picture_that_is_there_and_checks_it(old, reground):
+    assert reground("generate", "--scene", "old.png", "--redraw", 1, "--seed", 1, "-o", "edited.jpg")[0] == 0
+    status, output, _ = reground("generate", "--scene", "edited.jpg", "--upscale", 1.2, "--steps", 1, "--seed", 0)
+    assert (status, output.count("IoU"), Image.open("out.png").size) == (0, 2, (192, 115))
+    assert np.abs(np.subtract(Image.open("out.png"), Image.open("edited.jpg").resize((192, 115)), dtype=int)).mean() < 8
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from PIL import Image, ImageCms, ImageDraw, ImageOps
 from support import KITE, PETS, gap, latents, levels_apart, load
 
 from reground import InputError, Region, Scene, Settings, read_scenes
+from reground.engine.compositing import match_background
 from reground.engine.inpainting import with_source
 from reground.methods import Step
 from reground.shapes.world import COLOURS, Figure, Picture, render, silhouette
@@ -176,3 +177,37 @@ def test_an_edit_without_a_picture_is_refused(gligen, action, settings):
     with pytest.raises(InputError, match="picture") as refusal:
         gligen(KITE.replace(regions=[KITE.regions[0].replace(action=action)]), **settings)
     assert refusal.value.field == "source_image"
+
+
+def test_a_pale_object_on_a_plain_background_survives():
+    source, hole = torch.full((3, 64, 64), 245.0), torch.zeros(64, 64, dtype=torch.bool)
+    hole[16:48, 16:48], drawn = True, source - 2
+    drawn[:, 24:40, 24:40] = 222
+    matched, _ = match_background(drawn, source, hole, flat_model=False)
+    assert (matched[0, 18, 18], matched[0, 32, 32]) == pytest.approx((245, 224), abs=0.1)
+
+
+def test_a_transparent_picture_stays_transparent_around_what_is_painted(shapes):
+    regions = [Region(phrase="red circle", box=(0.5, 0.5, 1, 1)), Region(box=(0, 0, 0.4, 0.4), action="erase")]
+    source = Image.new("RGBA", (128, 128))
+    source.paste((0, 200, 0, 255), (10, 10, 40, 40))
+    image = shapes(Scene(prompt="a red circle", regions=regions, source_image=source), seed=0, steps=10).image
+    assert [image.getpixel(place)[3] for place in ((20, 20), (66, 66), (96, 96))] == [0, 0, 255]
+
+
+def test_one_scenes_picture_never_reaches_another(shapes):
+    plain, settings = Scene(prompt="a cross at night"), Settings(seed=0, steps=4, strength=0.3, upscale=1.1)
+    painted = Scene(
+        prompt="a ring", regions=[Region(phrase="ring", box=(0, 0, 0.5, 0.5))], source_image=photo((128, 128))
+    )
+    _, second = shapes.stream([painted, plain], settings)
+    assert levels_apart(second.image, shapes(plain, settings, seed=1).image) <= 1
+
+
+def test_gamma_is_a_share_of_the_steps_that_run():
+    assert Settings(steps=10, strength=0.6, gamma=0.5).gates() == [0] * 4 + [1] * 3 + [0] * 3
+
+
+def test_a_region_behind_kept_ones_is_refused(gligen):
+    with pytest.raises(InputError, match=r"Region 1 .* behind kept"):
+        gligen(KITE.replace(regions=[*KITE.regions, KITE.regions[0].replace(action="keep")], source_image=photo()))

@@ -26,6 +26,7 @@ def seen(pipeline, prompt, *regions, **settings):
         ("a red circle and a square", ["circle", "square"], ["a red circle and a", "a and a square"]),
         ("two rings on snow", ["ring", "ring"], ["two rings on snow"] * 2),
         ("three rings and a cross", ["ring", "cross"], ["three rings and a", "three rings and a cross"]),
+        ("a red ring and a blue ring", ["ring", "ring"], ["a red ring and a", "a and a blue ring"]),
         ("a ring", ["ring", "cross"], ["a ring ,", "a , cross"]),
         ("two circles", ["red circle", "blue circle"], ["two circles , red circle ,", "two circles , , blue circle"]),
     ],

@@ -109,9 +109,9 @@ def read_request(options: Namespace) -> Request:
         earlier, source = earlier.for_another_model(), read_source(options)
         size = record.settings.width, record.settings.height
         scenes = {place: _shaped(scene, size) for place, scene in scenes.items()}
-    if edits_picture(options):  # the same seed would draw the same thing again
-        earlier = earlier.replace(seed=None, strength=None, upscale=None, crop=None, allow_extras=None)
-    elif options.source_image and record.scene.source_image != next(iter(scenes.values())).source_image:
+    if edits_picture(options):
+        earlier = earlier.for_an_edit()
+    if options.source_image and record.scene.source_image != next(iter(scenes.values())).source_image:
         earlier = earlier.replace(width=None, height=None)
     return Request(scenes, settings.revising(earlier), source)
 

@@ -51,7 +51,10 @@ def _repeatable(group: Any, flag: str, values: tuple[str, ...], text: str) -> No
 
 
 def edits_picture(options: Namespace) -> bool:
-    return bool(options.scene) and any(getattr(options, flag) for flag in REGION_FLAGS)
+    if not options.scene:
+        return False
+    enlarges = options.upscale and not options.source_image and options.scene.suffix.lower() in rasters.SUFFIXES
+    return bool(enlarges) or any(getattr(options, flag) for flag in REGION_FLAGS)
 
 
 def read_scene_flags(options: Namespace) -> dict[str, Scene]:

@@ -11,6 +11,7 @@ from torch import Tensor
 BAND = 1 / 20  # of the canvas's longer side: how far around a hole its background is read
 LEAST_OUTLIER = 10.0  # levels from the background, for a pixel to count as an object beside the hole
 PLAIN = 4.0  # the standard deviation, in levels, below which a background has no texture to speak of
+RIPPLE = (3.0, 8.0)  # levels from the drawn background, between which detail turns from the VAE's noise to the model's
 MATTE = (24.0, 64.0)  # levels from the drawn background, between which a pixel turns from background to object
 
 
@@ -40,20 +41,25 @@ def background_around(picture: Tensor, hole: Tensor) -> tuple[Tensor, Tensor]:
     return _smooth_through(picture, support), support
 
 
-def match_background(drawn: Tensor, source: Tensor, hole: Tensor) -> Tensor:
-    """`drawn` with the source's background in place of its own, and its objects as they are."""
+def match_background(drawn: Tensor, source: Tensor, hole: Tensor, flat_model: bool) -> tuple[Tensor, Tensor]:
+    """`drawn` with the source's background in place of its own, and how much of each pixel is an object."""
     (wanted, support), (_, unspilled) = background_around(source, hole), background_around(drawn, hole)
     if not (support := support & unspilled).any():
-        return drawn
+        return drawn, torch.ones_like(drawn[:1])
     made = _smooth_through(drawn, support)
     detail = drawn - made
     contrast = detail.abs().amax(0, keepdim=True)
-    presence = ((contrast - MATTE[0]) / (MATTE[1] - MATTE[0])).clamp(0, 1)
+    presence = _ramp(contrast, *MATTE)
     # An edge pixel is a blend, with as much of the object as it has of the contrast beside it.
     cover = presence * (contrast / (0.9 * F.max_pool2d(contrast, 5, 1, 2)).clamp(min=1)).clamp(max=1)
     # On a plain source, the VAE's ripples would show as a patch.
     texture = ((source - _plane(source, support))[:, support].std(correction=0) / PLAIN).clamp(max=1) ** 2
-    return made + detail * presence.clamp(min=texture) + (1 - cover) * (wanted - made)
+    meant = presence if flat_model else _ramp(contrast, *RIPPLE)  # other models draw shadows and pale objects
+    return made + detail * meant.clamp(min=texture) + (1 - cover) * (wanted - made), cover
+
+
+def _ramp(levels: Tensor, start: float, end: float) -> Tensor:
+    return ((levels - start) / (end - start)).clamp(0, 1)
 
 
 def _smooth_through(picture: Tensor, support: Tensor) -> Tensor:

@@ -66,16 +66,21 @@ def restore_known(jobs: Sequence[Job], latents: Tensor, noise: Tensor, step: Ste
     return torch.stack(restored)
 
 
-def finish(job: Job, canvas: Image.Image) -> Image.Image:
+def finish(model: Backbone, job: Job, canvas: Image.Image) -> Image.Image:
     """The picture that was asked for: the canvas without its padding, pasted into the source image if there is one."""
     if not job.source or not job.scene.source_image:
         return canvas.crop((0, 0, *job.size))
     picture = rasters.decode(job.scene.source_image)
     painted = painted_pixels(job.scene, picture.size)
     if bounds := painted.getbbox():
-        canvas = as_image(match_background(as_levels(canvas), job.source.levels, job.source.hole))
+        levels, hole = job.source.levels, job.source.hole
+        drawn, cover = match_background(as_levels(canvas), levels, hole, bool(model.defaults.backgrounds))
+        if picture.mode == "RGBA":  # objects are opaque, and their background is as clear as its surroundings
+            alpha = as_levels(job.frame.image(picture.getchannel("A"), Image.Resampling.BILINEAR))
+            drawn = torch.cat([drawn, background_around(alpha, hole)[0].lerp(torch.tensor(255.0), cover)])
+        canvas = as_image(drawn)
         x0, y0, x1, y1 = bounds
         part = in_pixels(clipped(job.frame.box(in_fractions(bounds, picture.size))), canvas.size)
         patch = canvas.resize((x1 - x0, y1 - y0), Image.Resampling.LANCZOS, part)
-        picture.paste(patch.convert(picture.mode), bounds, painted.crop(bounds))
+        picture.paste(patch, bounds, painted.crop(bounds))
     return picture

@@ -42,9 +42,10 @@ class Job:
         return self.frame.size
 
     def batches_with(self, other: "Job") -> bool:
-        return self.frame.canvas == other.frame.canvas and dict(self.settings, seed=None) == dict(
-            other.settings, seed=None
+        ours, theirs = (
+            (job.frame.canvas, bool(job.scene.source_image), dict(job.settings, seed=None)) for job in (self, other)
         )
+        return ours == theirs
 
     @property
     def conditioning(self) -> Conditioning:

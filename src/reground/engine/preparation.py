@@ -15,6 +15,7 @@ from reground.methods.base import Splitter
 from reground.methods.registry import as_setting, build_methods, name_of
 from reground.spec import rasters
 from reground.spec.mentions import complete
+from reground.spec.painting import is_hidden
 from reground.spec.phrases import words_of
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings, random_seed
@@ -25,7 +26,9 @@ def prepare(model: Backbone, scene: Scene, settings: Settings, index: int = 0) -
     """The job for scene number `index` of a run."""
     if not isinstance(scene, Scene):
         raise InputError(f"{quoted(scene)} is not a scene. Give Scene(prompt=..., regions=[...]).")
-    require_pictures(scene)
+    require_pictures(
+        scene.replace(regions=[r.replace(image=None) if r.action == "keep" and r.image else r for r in scene.regions])
+    )
     _check_source(scene, settings)
     _check_texts(model, scene)
     placed, warnings = _without_backgrounds(model, scene)
@@ -99,6 +102,14 @@ def _check_source(scene: Scene, settings: Settings) -> None:
                 "redraw the whole picture.",
                 "regions",
             )
+        if (settings.strength or 1) < 1 and settings.steps == 1 and not settings.upscale:
+            raise InputError("One step starts from pure noise, whatever the strength. Use more steps.", "steps")
+        for index, region in enumerate(scene.regions):
+            if region.action == "draw" and is_hidden(scene, index, 0.9):
+                raise InputError(
+                    f"{scene.region_name(index)} lies behind kept regions. Move it, or raise its layer.",
+                    f"regions.{index}.box",
+                )
         return
     for index, region in enumerate(scene.regions):
         if region.action != "draw":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from reground.engine.inpainting import finish, with_source
 from reground.engine.job import Job
 from reground.engine.loop import Watcher, sample
 from reground.engine.retry import retry
-from reground.engine.upscaling import upscale
+from reground.engine.upscaling import redrawing_kept, upscale
 from reground.spec import rasters
 from reground.verification.checking import check_image
 from reground.verification.detection import Detector
@@ -78,7 +79,7 @@ class Renderer:
         canvases = self.model.decode(latents, jobs[0].settings.tiled_vae)
         return [
             replace(attempt, latent=latents[row], attention=record.by_phrase(row, jobs[row]) if self.attention else {})
-            for row, attempt in enumerate(self._checked(jobs, list(map(finish, jobs, canvases))))
+            for row, attempt in enumerate(self._checked(jobs, list(map(partial(finish, self.model), jobs, canvases))))
         ]
 
     def _upscaled(self, job: Job, first: Attempt | None) -> Attempt:
@@ -86,6 +87,7 @@ class Renderer:
             return first
         image = first.image if first else rasters.decode(job.scene.source_image or "")
         strength = None if job.scene.paints else job.settings.strength  # otherwise it was the painting's
+        job = redrawing_kept(self.model, job)
         [second] = self._checked(
             [job], [upscale(self.model, job, image, strength, [self.watcher] if self.watcher else [])]
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -15,7 +16,9 @@ from reground.engine.framing import Frame
 from reground.engine.job import Job
 from reground.engine.loop import Watcher, sample
 from reground.engine.preparation import framed_job
+from reground.errors import InputError
 from reground.spec.boxes import in_fractions
+from reground.spec.scene import GROUNDING_SLOTS
 
 STRENGTH = 0.35
 LARGEST_PASS = 1.5  # times the model's own side. Beyond it memory grows, and models repeat themselves
@@ -25,9 +28,13 @@ OVERLAP = 1 / 4  # of a tile
 def upscale(
     model: Backbone, job: Job, image: Image.Image, strength: float | None, watchers: Sequence[Watcher]
 ) -> Image.Image:
+    strength = strength or STRENGTH
     width, height = (round(side * (job.settings.upscale or 1)) for side in image.size)
     large = image.resize((width, height), Image.Resampling.LANCZOS)
-    pixels, settings = large.convert("RGB"), job.settings.replace(strength=strength or STRENGTH)
+    pixels, settings = (
+        large.convert("RGB"),
+        job.settings.replace(strength=strength, steps=max(job.settings.steps, math.ceil(1 / strength))),
+    )
     most = model.traits.stride * math.ceil(LARGEST_PASS * model.traits.native_side / model.traits.stride)
     size, result = (min(width, most), min(height, most)), pixels.copy()
     for top, left in product(_starts(height, size[1]), _starts(width, size[0])):
@@ -41,6 +48,19 @@ def upscale(
     if "A" in large.getbands():
         result.putalpha(large.getchannel("A"))
     return result
+
+
+def redrawing_kept(model: Backbone, job: Job) -> Job:
+    """The second pass redraws kept objects too, so they are grounded and verified, if the model can take them."""
+    if len(job.scene.regions) > GROUNDING_SLOTS:
+        return job
+    regions = list(job.scene.regions)
+    for index, region in enumerate(regions):
+        if region.action == "keep":
+            with suppress(InputError):
+                model.check_text(region.phrase, "")
+                regions[index] = region.replace(action="draw", image=None)
+    return replace(job, scene=job.scene.replace(regions=regions))
 
 
 def _starts(side: int, tile: int) -> list[int]:

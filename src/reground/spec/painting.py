@@ -33,10 +33,21 @@ def painted_pixels(scene: Scene, size: tuple[int, int], actions: Collection[str]
     return painted
 
 
+def is_hidden(scene: Scene, index: int, share: float) -> bool:
+    """Whether kept regions protect more than this share of a region, which is then not painted."""
+    region, kept = scene.regions[index], [other for other in scene.regions if other.action == "keep"]
+    if not kept:
+        return False
+    whole, painted = (
+        painted_pixels(scene.replace(regions=[region, *others]), (256, 256)).histogram()[255] for others in ([], kept)
+    )
+    return painted < (1 - share) * whole
+
+
 def _in_front(region: Region, box: Box, kept: Region, kept_box: Box) -> bool:
-    """By its layer, or by standing on the kept region, as a cat does on a sofa."""
-    stands_on = area(box) < area(kept_box) and shared_area(box, kept_box) >= 0.9 * area(box)
-    return region.layer > kept.layer or (region.layer == kept.layer and stands_on)
+    """By its layer. In one layer the smaller is, if it erases or lies within the other, as a cat does on a sofa."""
+    within = region.action == "erase" or shared_area(box, kept_box) >= 0.9 * area(box)
+    return region.layer > kept.layer or (region.layer == kept.layer and within and area(box) < area(kept_box))
 
 
 def _fill(image: Image.Image, region: Region, box: Box, level: int) -> None:

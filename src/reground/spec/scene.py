@@ -17,6 +17,7 @@ from reground.spec.values import Value, check_version, quoted
 SCENE_VERSION = 2
 MOST_CHARACTERS = 10_000
 MOST_REGIONS = 1000
+MOST_LAYER = 1000
 GROUNDING_SLOTS = 30  # GLIGEN attends to empty slots too, so their number is part of the trained model
 CORNERS = ("x0", "y0", "x1", "y1")
 
@@ -48,7 +49,7 @@ class Region(Value):
     box: Box | None = None
     mask: Mask | None = Field(default=None, repr=False)
     image: SmallImage | None = Field(default=None, repr=False)  # what the thing looks like
-    layer: int = Field(default=0, ge=-1000, le=1000)  # higher is nearer
+    layer: int = Field(default=0, ge=-MOST_LAYER, le=MOST_LAYER)  # higher is nearer
     weight: float = Field(default=1.0, gt=0, le=10)  # how strongly its phrase acts
     action: Literal["draw", "keep", "erase"] = "draw"  # what is done there in a source image
     annotation: dict[str, JsonValue] | None = Field(default=None, repr=False)  # a kept object's original label

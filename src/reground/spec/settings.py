@@ -139,6 +139,11 @@ class Settings(Value):
         """What holds whichever model draws. The sampler, steps, scale, size and methods suit only one."""
         return Settings(**{name: value for name, value in self.given.items() if name in _OF_ANY_MODEL})
 
+    def for_an_edit(self) -> "Settings":
+        """A result's settings, for changing its picture. The same seed would draw the same thing again."""
+        once = dict.fromkeys(("seed", "strength", "upscale", "crop", "allow_extras"))
+        return self.replace(**once, methods=self.methods or None)  # with none given, an erased region gets bind
+
     def given_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(self.given))
 
@@ -152,11 +157,21 @@ class Settings(Value):
         """`attempts` implies it, and so does `classes` unless it is turned off."""
         return self.given.get("verify", bool(self.classes)) or self.attempts > 1
 
+    @property
+    def first_step(self) -> int:
+        """A strength below 1 skips the steps before this one."""
+        return self.steps - max(1, round((self.strength or 1) * self.steps))
+
     def gates(self) -> list[float]:
         """The strength of the grounding layers at each step (GLIGEN's scheduled sampling)."""
-        full = max(int(self.gamma * self.steps), int(self.gamma > 0))
-        fading = int(self.gamma_decay * self.steps)
-        gates = [1.0] * full + [left / fading for left in reversed(range(fading))] + [0.0] * self.steps
+        running = self.steps - self.first_step
+        full, fading = max(int(self.gamma * running), int(self.gamma > 0)), int(self.gamma_decay * running)
+        gates = (
+            [0.0] * self.first_step
+            + [1.0] * full
+            + [left / fading for left in reversed(range(fading))]
+            + [0.0] * self.steps
+        )
         return gates[: self.steps]
 
     @model_validator(mode="before")
