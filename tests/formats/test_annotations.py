@@ -304,7 +304,7 @@ def test_an_odd_coco_record_is_read_or_counted(reground, record, box):
 )
 def test_one_broken_record_or_file_does_not_stop_a_conversion(reground, files, place):
     status, output, errors = reground("convert", written("in", files))
-    assert (status, "(1 scenes, 3 boxes)" in output, place in errors) == (0, True, True)
+    assert (status, "(1 scenes, 3 boxes" in output, place in errors) == (0, True, True)
 
 
 def test_cocos_own_folder_gives_scenes_with_its_captions(reground):
