@@ -25,7 +25,7 @@ def train(reground, tmp_path):
     (tmp_path / "cats.json").write_text(json.dumps(coco))
 
     def train(family, *flags):
-        common = ["--batch-size", 2, "--steps", 2, "--learning-rate", 0.5]
+        common = ["--batch-size", 1, "--steps", 2, "--learning-rate", 0.5]
         return reground("train", tmp_path / "cats.json", "--model", saved(family), *common, *flags)
 
     return train

@@ -130,7 +130,7 @@ def test_offloading_whole_or_by_blocks_changes_nothing(memory, monkeypatch):
 def test_bfloat16_is_near_float32(family):
     pipeline = load(saved(family), dtype="bfloat16")
     assert pipeline.model.dtype == torch.bfloat16
-    options = SMALL | {"steps": 1}
+    options = SMALL | {"steps": 1, "embedded_guidance": 2}  # diffusers embeds 1000 times it, and bfloat16 lacks 3500
     assert gap(latents(pipeline, PETS, **options), latents(loaded(family), PETS, **options)) < 0.1
     assert pipeline(PETS, **options).image.size == (16, 16)
 
