@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 from reground.cli.console import progress_bar, warn
 from reground.cli.dataset import add_runner_arguments, read_runner, report_unfinished
 from reground.cli.plan import add_llm_arguments, load_planner
-from reground.cli.request import add_model_arguments, add_settings_arguments, read_settings, read_source
+from reground.cli.request import add_model_arguments, add_settings_arguments, read_loader, read_settings, read_source
 from reground.cli.variants import add_variant_arguments, read_variants, usual_variants
 from reground.errors import InputError
 from reground.evaluation.options import JUDGES, METRICS, default_metrics
 from reground.formats.files import atomic_write, check_writable
-from reground.runs.loader import Loader
 from reground.spec.settings import Settings
 from reground.spec.values import quoted
 
@@ -135,7 +134,7 @@ def images(options: Namespace) -> None:
     with progress_bar(0, "image") as bar:
         is_decided = variants or (options.images and not settings.given)
         results = evaluate_images(
-            Loader(source, options.device, not options.no_safety_checker, options.offload),
+            read_loader(source, options),
             benchmark,
             counted(variants) if is_decided else lambda traits: counted(usual_variants(settings, options, traits)),
             folder,

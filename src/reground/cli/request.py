@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 from reground.cli.console import warn
 from reground.cli.scene_flags import add_scene_arguments, edits_picture, read_scene_flags
 from reground.formats.scenes import record_of
+from reground.runs.loader import Loader
 from reground.spec.boxes import in_pixels
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
@@ -152,13 +153,15 @@ def read_source(options: Namespace, earlier: ModelSource | None = None) -> Model
     return (earlier or ModelSource()).replace(**({"revision": None, "config": None} if options.model else {}) | given)
 
 
+def read_loader(source: ModelSource, options: Namespace, has_regions: bool = True) -> Loader:
+    return Loader(source, options.device, not options.no_safety_checker, options.offload, has_regions)
+
+
 def load_pipeline(source: ModelSource, settings: Settings, options: Namespace, has_regions: bool = True) -> "Pipeline":
-    from reground.backbones.loading import load_model
-    from reground.methods.registry import build_methods
-    from reground.pipeline import Pipeline
+    from reground.methods.registry import build_methods  # needs PyTorch
 
     build_methods(settings.methods, {})  # a bad parameter should not have to wait for a download
-    return Pipeline(load_model(source, options.device, not options.no_safety_checker, options.offload, has_regions))
+    return read_loader(source, options, has_regions).load()
 
 
 def _choices(annotation: Any) -> tuple[str, ...]:
