@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,16 +41,20 @@ class Case(Generic[Truth]):
         return [(names[at], box) for at, box in enumerate(self.scene.boxes) if regions[at].action == "draw"]
 
 
-class Evidence(Protocol):
+@dataclass(frozen=True)
+class Evidence:
     """What a scorer may ask about one generated image."""
 
     image: Image.Image
     detections: list[Detection]  # those at or above the detector's threshold, best first
+    judges: Mapping[str, Any]  # the loaded models, by role
 
     def masks(self, boxes: Sequence[Box]) -> list[NDArray[np.bool_]]:
         """Of the object in each box."""
+        return list(self.judges["masks"](self.image, boxes))
 
-    def answer(self, question: str, choices: Sequence[str]) -> str: ...
+    def answer(self, question: str, choices: Sequence[str]) -> str:
+        return self.judges["answers"](self.image, question, choices)
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,16 @@
 """Scoring one generated image."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 
-from reground.errors import InputError
-from reground.evaluation.benchmark import Benchmark, Case, Tally, share
+from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, share
 from reground.evaluation.options import JUDGES
-from reground.spec.boxes import Box
 from reground.spec.prompts import plain
-from reground.spec.values import quoted
+from reground.verification.checking import check_classes
 from reground.verification.detection import Detection, Detector
 from reground.verification.segmentation import load_segmenter
 
@@ -45,12 +41,10 @@ class Scorer:
     ) -> None:
         self._benchmark, self._detector, names = benchmark, detector, JUDGES | dict(judges)
         self._labels: dict[str, frozenset[str]] = {}
-        for name in dict.fromkeys(name for case in benchmark.cases for name in case.classes):
-            self._labels[name] = detector.labels_for(name) if detector else frozenset()
-            if not self._labels[name]:
-                raise InputError(
-                    f"The detector cannot know the class {quoted(name)}. Choose another detector.", "detector"
-                )
+        if detector:
+            classes = list(dict.fromkeys(name for case in benchmark.cases for name in case.classes))
+            check_classes(detector, classes)
+            self._labels = {name: detector.labels_for(name) for name in classes}
         self.judges = {role: _load_judge(role, names, device) for role in (*metrics, *benchmark.needs)}
         self.names = {role: names[role] for role in self.judges} | ({"detector": detector.name} if detector else {})
 
@@ -64,7 +58,7 @@ class Scorer:
             detections.sort(key=lambda detection: -detection.score)
             confident = [detection for detection in detections if detection.score >= self._detector.threshold]
         scored = ScoredImage(
-            self._benchmark.score_image(case, _Evidence(image, confident, self.judges)), detections[:100]
+            self._benchmark.score_image(case, Evidence(image, confident, self.judges)), detections[:100]
         )
         if "clip" in self.judges:
             scored.tally |= share("clip_score", self.judges["clip"](image, plain(case.scene.prompt))[0])
@@ -84,16 +78,3 @@ def _load_judge(role: str, names: Mapping[str, str], device: torch.device) -> An
     if role == "answers":
         return judges.Answerer(names[role], names["choices"], device)
     return (judges.Inception if role == "fid" else judges.Similarity)(names[role], device)
-
-
-@dataclass
-class _Evidence:
-    image: Image.Image
-    detections: list[Detection]
-    judges: Mapping[str, Any]
-
-    def masks(self, boxes: Sequence[Box]) -> list[NDArray[np.bool_]]:
-        return list(self.judges["masks"](self.image, boxes))
-
-    def answer(self, question: str, choices: Sequence[str]) -> str:
-        return self.judges["answers"](self.image, question, choices)
