@@ -5,12 +5,12 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reground.evaluation.tables import Rows
+
 TEXT_SCORES = ("clip_score", "prompt_score", "tifa")
 LAYOUT_SCORES = ("instance_success", "mask_iou", "f1", "accuracy")
 LEFT, RIGHT, TOP, BOTTOM, LINE = 60, 685, 20, 370, 18
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9")
-
-Rows = Sequence[Mapping[str, Any]]
 
 
 def chart_of(rows: Rows) -> dict[str, Any]:

@@ -105,9 +105,7 @@ def counting_benchmark(cases: Sequence[Case[Counts]]) -> Benchmark[Counts]:
         tally = share(f"{level}precision", hits, seen) | share(f"{level}recall", hits, wanted)
         return tally | share(f"{level}f1", 2 * hits, wanted + seen) | share(f"{level}accuracy", hits == wanted == seen)
 
-    return Benchmark(
-        cases, _by_level, lambda case, evidence: score(case, evidence.detections), score, has_layouts=False
-    )
+    return _scored_by_boxes(cases, score)
 
 
 def relation_benchmark(cases: Sequence[Case[list[Requirement]]]) -> Benchmark[list[Requirement]]:
@@ -119,9 +117,12 @@ def relation_benchmark(cases: Sequence[Case[list[Requirement]]]) -> Benchmark[li
         )
         return share(f"{case.level}:accuracy", passed)
 
-    return Benchmark(
-        cases, _by_level, lambda case, evidence: score(case, evidence.detections), score, has_layouts=False
-    )
+    return _scored_by_boxes(cases, score)
+
+
+def _scored_by_boxes(cases: Sequence[Case], score: Callable[[Case, list[Detection]], Tally]) -> Benchmark:
+    """One rule scores both a layout and an image's detections."""
+    return Benchmark(cases, _by_level, lambda case, seen: score(case, seen.detections), score, has_layouts=False)
 
 
 def class_boxes(case: Case, found: Sequence[Detection]) -> list[Box] | None:
