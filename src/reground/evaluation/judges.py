@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, BlipForQuestionAnswering, CLIPModel
+from transformers import AutoModel, AutoTokenizer, BlipForQuestionAnswering, CLIPModel
 
 from reground.errors import ModelError
-from reground.weights.tensors import load_pretrained, load_processor
+from reground.weights.tensors import load_image_processor, load_pretrained, load_processor
 
 
 class Similarity:
@@ -18,7 +18,7 @@ class Similarity:
 
     def __init__(self, name: str, device: torch.device) -> None:
         self._model, self._tokenizer = load_pretrained(CLIPModel, name, device), load_processor(AutoTokenizer, name)
-        self._processor = load_processor(AutoImageProcessor, name, backend="pil")
+        self._processor = load_image_processor(name)
 
     @torch.no_grad()
     def __call__(self, image: Image.Image, prompt: str) -> tuple[float, float]:
@@ -33,15 +33,10 @@ class Answerer:
     """BLIP answers freely, and a sentence encoder picks the closest choice."""
 
     def __init__(self, name: str, encoder: str, device: torch.device) -> None:
-        self._model, self._tokenizer = (
-            load_pretrained(BlipForQuestionAnswering, name, device),
-            load_processor(AutoTokenizer, name),
-        )
-        self._processor = load_processor(AutoImageProcessor, name, backend="pil")
-        self._encoder, self._encoder_tokenizer = (
-            load_pretrained(AutoModel, encoder, device),
-            load_processor(AutoTokenizer, encoder),
-        )
+        self._model = load_pretrained(BlipForQuestionAnswering, name, device)
+        self._tokenizer, self._processor = load_processor(AutoTokenizer, name), load_image_processor(name)
+        self._encoder = load_pretrained(AutoModel, encoder, device)
+        self._encoder_tokenizer = load_processor(AutoTokenizer, encoder)
 
     @torch.no_grad()
     def __call__(self, image: Image.Image, question: str, choices: Sequence[str]) -> str:

@@ -6,19 +6,13 @@ from typing import Any
 
 import torch
 from PIL import Image
-from transformers import (
-    AutoConfig,
-    AutoImageProcessor,
-    AutoModelForObjectDetection,
-    AutoTokenizer,
-    Owlv2ForObjectDetection,
-)
+from transformers import AutoConfig, AutoModelForObjectDetection, AutoTokenizer, Owlv2ForObjectDetection
 
 from reground.errors import ModelError
 from reground.spec.boxes import iou
 from reground.spec.phrases import class_of
 from reground.verification.detection import Detection
-from reground.weights.tensors import load_pretrained, load_processor
+from reground.weights.tensors import load_image_processor, load_pretrained, load_processor
 
 LEAST_SCORE = 0.05
 DUPLICATE_IOU = 0.5
@@ -38,7 +32,7 @@ class FixedDetector:
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.name, self._model = name, load_pretrained(AutoModelForObjectDetection, name, device)
-        self._processor = load_processor(AutoImageProcessor, name, backend="pil")
+        self._processor = load_image_processor(name)
         self._labels: dict[int, str] = {index: label.lower() for index, label in self._model.config.id2label.items()}
 
     def labels_for(self, phrase: str) -> frozenset[str]:
@@ -59,7 +53,7 @@ class OpenDetector:
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.name, self._model = name, load_pretrained(Owlv2ForObjectDetection, name, device)
-        self._processor = load_processor(AutoImageProcessor, name, backend="pil")
+        self._processor = load_image_processor(name)
         self._tokenizer = load_processor(AutoTokenizer, name)
         self._length = self._model.config.text_config.max_position_embeddings
 

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from PIL import Image
-from transformers import AutoImageProcessor, SamModel
+from transformers import SamModel
 
 from reground.spec.boxes import Box
 from reground.verification.segmentation import Mask, confined
-from reground.weights.tensors import load_pretrained, load_processor
+from reground.weights.tensors import load_image_processor, load_pretrained
 
 
 class Sam:
     def __init__(self, name: str, device: str | torch.device) -> None:
         self.name, self._model = name, load_pretrained(SamModel, name, torch.device(device))
-        self._processor = load_processor(AutoImageProcessor, name, backend="pil")
+        self._processor = load_image_processor(name)
 
     def __call__(self, image: Image.Image, boxes: Sequence[Box]) -> Iterator[Mask]:
         return map(confined, self.predict(image, boxes), boxes)

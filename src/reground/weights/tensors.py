@@ -118,6 +118,12 @@ def load_processor(kind: Any, name: str, **options: Any) -> Any:
         return kind.from_pretrained(name, trust_remote_code=False, **options)
 
 
+def load_image_processor(name: str) -> Any:
+    from transformers import AutoImageProcessor  # slow to import
+
+    return load_processor(AutoImageProcessor, name, backend="pil")
+
+
 def _check_report(place: object, report: dict[str, Any], faults: tuple[str, ...]) -> None:
     for fault in faults:
         # Old CLIP checkpoints store their position ids, which are constants.
