@@ -75,6 +75,13 @@ def empty_module(kind: Any, folder: Path, **config: Any) -> Any:
         return kind(kind.config_class.from_pretrained(str(folder)))
 
 
+def empty_like(kind: Any, module: Any, **changes: Any) -> Any:
+    """A diffusers model without weights, by the config of another."""
+    config = {key: value for key, value in module.config.items() if not key.startswith("_")}
+    with quiet_libraries(), init_empty_weights():
+        return kind.from_config(config | changes)
+
+
 def fill(module: Any, tensors: Tensors, place: str, device: torch.device, dtype: torch.dtype) -> Any:
     """An empty module, frozen, with `tensors` as all its weights."""
     wanted = module.state_dict()

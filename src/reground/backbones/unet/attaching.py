@@ -4,13 +4,12 @@ import re
 from pathlib import Path
 
 import torch
-from accelerate import init_empty_weights
 from diffusers import UNet2DConditionModel
 
 from reground.backbones.unet.grounding import is_grounding_weight
 from reground.errors import ModelError
 from reground.weights.hub import best_weights, find_file, find_folder, names_a_file
-from reground.weights.tensors import Tensors, fill, read_tensors
+from reground.weights.tensors import Tensors, empty_like, fill, read_tensors
 
 FAMILIES = {768: "SD 1.x", 1024: "SD 2", 2048: "SDXL"}  # by the width of the text's tokens
 
@@ -50,9 +49,7 @@ def attach_grounding(unet: UNet2DConditionModel, name: str) -> UNet2DConditionMo
 
 def rebuilt(unet: UNet2DConditionModel, attention_type: str, grounding: Tensors, place: str) -> UNet2DConditionModel:
     """A U-Net that shares the base weights of `unet`."""
-    config = {key: value for key, value in unet.config.items() if not key.startswith("_")}
-    with init_empty_weights():
-        module = UNet2DConditionModel.from_config(config | {"attention_type": attention_type})
+    module = empty_like(UNet2DConditionModel, unet, attention_type=attention_type)
     base = {key: tensor for key, tensor in unet.state_dict().items() if not is_grounding_weight(key)}
     return fill(module, base | grounding, place, unet.device, unet.dtype)
 

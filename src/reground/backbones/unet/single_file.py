@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import init_empty_weights
 
 from reground.backbones.unet.original_names import original_layers
 from reground.errors import ModelError
-from reground.weights.tensors import Tensors, empty_module, fill, quiet_libraries, read_tensors, reading
+from reground.weights.tensors import Tensors, empty_like, empty_module, fill, read_tensors, reading
 
 SD1_CONFIG = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 SDXL_CONFIG = "stabilityai/stable-diffusion-xl-base-1.0"
@@ -99,12 +98,8 @@ class SingleFile:
         hint = [tensors[name] for name in _HINT_LAYERS if name in tensors]
         if not hint:
             raise ModelError(f"{self.path} is not a ControlNet. Give one, as a file or a folder.", "controlnet")
-        config = {key: value for key, value in unet.config.items() if not key.startswith("_")} | {
-            "in_channels": unet.config["out_channels"],
-            "conditioning_embedding_out_channels": [weight.shape[1] for weight in hint[1::2]],
-        }
-        with init_empty_weights(), quiet_libraries():
-            module = ControlNetModel.from_config(config)
+        inputs, widths = unet.config["out_channels"], [weight.shape[1] for weight in hint[1::2]]
+        module = empty_like(ControlNetModel, unet, in_channels=inputs, conditioning_embedding_out_channels=widths)
         ours = {layer: name for name, layer in module.named_modules()}
         renamed = {
             f"{original}.{role}": f"{ours[layer]}.{role}"
