@@ -15,20 +15,27 @@ from reground.spec.values import quoted
 MOST_BYTES = 256 * 2**20
 
 
-def read_bytes(path: Path, most: int | None = None) -> bytes:
+@contextmanager
+def explaining_faults(path: Path) -> Iterator[None]:
+    """Report a file that cannot be opened or decoded as an `InputError`."""
     try:
-        if path.stat().st_size > (most := most or MOST_BYTES):
-            raise InputError(f"{path} is over the limit of {most // 2**20} MB. Split it.")
-        return path.read_bytes()
+        yield
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def read_bytes(path: Path, most: int | None = None) -> bytes:
+    with explaining_faults(path):
+        if path.stat().st_size > (most := most or MOST_BYTES):
+            raise InputError(f"{path} is over the limit of {most // 2**20} MB. Split it.")
+        return path.read_bytes()
+
+
 def read_text(path: Path) -> str:
-    try:
+    with explaining_faults(path):
         return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def read_json(path: Path, most_bytes: int | None = None) -> dict[str, Any]:

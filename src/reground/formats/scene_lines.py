@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Self, TextIO
 
 from reground.errors import InputError
-from reground.formats.files import atomic_write
+from reground.formats.files import atomic_write, explaining_faults
 from reground.formats.paths import found_from, named_files
 from reground.formats.scenes import parse_scene, scene_fields, scene_json
 from reground.spec.fingerprints import fingerprint
@@ -27,10 +26,9 @@ MOST_LISTED = 10
 class SceneLines:
     path: Path
     count: int
-    digests: bytes = field(
-        repr=False
-    )  # of the first scene, the first two, ..., with pictures' contents for their paths
-    text_digests: bytes = field(repr=False)  # the same of the lines as they are written, whatever their ends
+    # A running digest after each scene, in which a picture's contents stand for its path
+    digests: bytes = field(repr=False)
+    text_digests: bytes = field(repr=False)  # the same for the lines' text alone, as release 0.1.0 recorded it
     phrases: frozenset[str]
     starts: dict[int, tuple[int, int]]  # for the first scene of each stretch: its offset, and the lines before it
     stamp: tuple[int, int]  # the file's size and time of change
@@ -44,7 +42,7 @@ class SceneLines:
         digest, text_digest, digests, text_digests = hashlib.sha256(), hashlib.sha256(), bytearray(), bytearray()
         contents, missing = cache(fingerprint), dict[Path, int]()
         phrases, starts, count = set[str](), {0: (0, 0)}, 0
-        with _opened(path) as file:
+        with explaining_faults(path), path.open(encoding="utf-8-sig") as file:
             for count, (number, line) in enumerate(_lines(file, 0), 1):
                 try:
                     fields = scene_fields(line)
@@ -85,7 +83,7 @@ class SceneLines:
 
     def read(self, indices: range) -> Iterator[tuple[str, Scene]]:
         """One stretch, each scene with the place that messages should name."""
-        with _opened(self.path) as file:
+        with explaining_faults(self.path), self.path.open(encoding="utf-8-sig") as file:
             if _stamp(self.path) != self.stamp:
                 raise InputError(f"{self.path} was changed during the run. Put it back, and run again.")
             offset, before = self.starts[indices.start]
@@ -112,14 +110,3 @@ def _stamp(path: Path) -> tuple[int, int]:
 def _lines(file: TextIO, before: int) -> Iterator[tuple[int, str]]:
     numbered = enumerate(iter(file.readline, ""), before + 1)
     return ((number, line.strip()) for number, line in numbered if line.strip())
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
