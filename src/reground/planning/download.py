@@ -9,9 +9,9 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from tqdm import tqdm
 
 from reground.planning.waiting import wait_for
-from reground.weights.hub import download_failure
+from reground.weights.hub import CONFIG_SUFFIXES, download_failure
 
-_NEEDED = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]
+_NEEDED = [*(f"*{suffix}" for suffix in CONFIG_SUFFIXES), "model*.safetensors"]
 
 
 class _Hidden(tqdm):

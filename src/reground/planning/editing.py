@@ -11,7 +11,7 @@ from reground.planning.plan import Plan
 from reground.planning.prompt_text import follow_regions, reword
 from reground.planning.replies import CANVAS, Fault
 from reground.spec import rasters
-from reground.spec.boxes import Box
+from reground.spec.boxes import Box, in_pixels
 from reground.spec.phrases import same_thing
 from reground.spec.scene import GROUNDING_SLOTS, Region, Scene
 from reground.spec.values import quoted
@@ -91,10 +91,7 @@ def _moved_mask(mask: str, old: Box, new: Box) -> Image.Image:
 
 
 def _on_canvas(box: Box, scene: Scene) -> Box:
-    if not scene.canvas:
-        return box
-    x0, y0, x1, y1 = (round(corner * side, 6) for corner, side in zip(box, scene.canvas * 2, strict=True))
-    return x0, y0, x1, y1
+    return in_pixels(box, scene.canvas) if scene.canvas else box
 
 
 def _prompt(scene: Scene, regions: Sequence[Region], edit: Edit) -> tuple[str, list[str]]:

@@ -1,7 +1,6 @@
 """Reading a language model's reply. It is only ever parsed, never evaluated."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -122,4 +121,4 @@ def read_corners(box: Any) -> tuple[float, ...]:
         names = ("x1", "y1", "x2", "y2") if "x2" in box else ("x0", "y0", "x1", "y1")
         box = [box.get(name) for name in names]
     numbers = [value for value in box if type(value) in (int, float)] if isinstance(box, list) else []
-    return tuple(float(value) for value in numbers if abs(value) < 1e9 and math.isfinite(value))
+    return tuple(float(value) for value in numbers if abs(value) < 1e9)  # false for NaN too

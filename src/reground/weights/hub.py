@@ -16,7 +16,7 @@ BUNDLED_FOLDER = Path(__file__).parent.parent / "shapes" / "model"
 _BUNDLED = {BUNDLED_MODEL: BUNDLED_FOLDER, BUNDLED_TRANSFORMER: BUNDLED_FOLDER.with_name("flux")}
 LISTING_SECONDS = 15
 FILE_SUFFIXES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth")
-_CONFIG_SUFFIXES = (".json", ".txt", ".jinja", ".model")  # with vocabularies and chat templates
+CONFIG_SUFFIXES = (".json", ".txt", ".jinja", ".model")  # with vocabularies and chat templates
 
 _WEIGHTS = re.compile(
     r"(diffusion_pytorch_model|pytorch_model|model)(?P<fp16>\.fp16)?(-\d+-of-\d+)?\.(?P<kind>safetensors|bin)"
@@ -88,7 +88,7 @@ def _needed_files(files: Sequence[str], parts: Collection[str], configs_of: Coll
     needed = []
     for part in {".", *parts, *configs_of}:
         names = [path.name for path in map(PurePosixPath, files) if str(path.parent) == part]
-        kept = [name for name in names if name.endswith(_CONFIG_SUFFIXES)]
+        kept = [name for name in names if name.endswith(CONFIG_SUFFIXES)]
         needed += [str(PurePosixPath(part, name)) for name in kept + (best_weights(names) if part in parts else [])]
     return needed
 
