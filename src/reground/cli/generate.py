@@ -15,7 +15,7 @@ from reground.errors import InputError, blaming
 from reground.formats.images import check_image_path
 from reground.formats.record import replaced_pictures, require_pictures
 from reground.formats.scenes import record_of
-from reground.runs.chunk import CHUNK_SCENES, Entry
+from reground.runs.chunk import CHUNK_SCENES, Entry, entries_of
 from reground.runs.generation import Generation, GenerationSpec, Target, targets_for, verification_of
 from reground.spec.rasters import SUFFIXES
 
@@ -99,7 +99,7 @@ class _Report:
         self._generation, self._as_json, self._next, self.status = generation, as_json, 0, 0
 
     def begin(self, warnings: list[str]) -> None:
-        self._warned, self._kept = set(warnings), {index for index, _ in self._generation.finished()}
+        self._warned, self._kept = set(warnings), {index for index, _ in entries_of(self._generation.chunks)}
         warn(warnings)
         if self._kept:
             warn([f"{len(self._kept)} of {len(self._generation.spec.targets)} images are there already, and are kept."])

@@ -30,10 +30,8 @@ def add_variant_arguments(parser: ArgumentParser, gammas: Sequence[float]) -> No
 
 def usual_variants(shared: Settings, options: Namespace, traits: "Traits") -> list[Settings]:
     """For a command with no axis: wiring and gamma vary, if the model has them and no flag or preset sets them."""
-    preset, axes = (
-        PRESETS.get(options.preset, {}),
-        {"wiring": ["sequential", "parallel"], "gamma": options.default_gammas},
-    )
+    preset = PRESETS.get(options.preset, {})
+    axes = {"wiring": ["sequential", "parallel"], "gamma": options.default_gammas}
     if not traits.grounded and "regional" in traits.hooks:
         axes["methods"] = ["bind", "regional"]
     free = [field for field in axes if field in traits.settings and not getattr(options, field) and field not in preset]

@@ -15,15 +15,10 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9")
 
 def chart_of(rows: Rows) -> dict[str, Any]:
     """Following the prompt against following the layout, or one score if the rows lack one of those kinds."""
-    layout, text = (
-        next((name for name in kind if name in rows[0]["scores"]), "") for kind in (LAYOUT_SCORES, TEXT_SCORES)
-    )
-    chart = _trade_off(rows, layout, text) if layout and text else _intervals(rows, layout or text or _first(rows))
+    names = list(rows[0]["scores"])
+    layout, text = (next((name for name in kind if name in names), "") for kind in (LAYOUT_SCORES, TEXT_SCORES))
+    chart = _trade_off(rows, layout, text) if layout and text else _intervals(rows, layout or text or names[0])
     return chart | {"left": LEFT, "right": RIGHT, "top": TOP}
-
-
-def _first(rows: Rows) -> str:
-    return next(iter(rows[0]["scores"]))
 
 
 def _trade_off(rows: Rows, layout: str, text: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Scenes into image files. In a folder the run can be resumed, and keeps its records in the subfolder `.run`."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from reground.errors import InputError
 from reground.formats import legacy
 from reground.formats.images import check_image_path, read_record, stored_fields, write_image
-from reground.runs.chunk import Chunk, Entry, chunks_of, entries_of
+from reground.runs.chunk import Chunk, Entry, chunks_of
 from reground.runs.folder import Shard, check_folder, claim_folder, recorded_run, working
 from reground.runs.identity import digest
 from reground.spec.rasters import is_whole, read_picture
@@ -126,9 +126,6 @@ class Generation(ExitStack):
         for chunk in self.chunks:
             if entries := {index: found[index] for index in chunk.indices if index in found}:
                 chunk.write(entries)
-
-    def finished(self) -> Iterator[tuple[int, Entry]]:
-        return entries_of(self.chunks)
 
     def draw_overlay(self, target: Target, entry: Entry) -> None:
         """From the saved image, if it is asked for and missing."""

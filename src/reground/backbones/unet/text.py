@@ -73,9 +73,9 @@ class TextEncoder:
         return spans
 
     def softmax_positions(self, text: str) -> list[int]:
-        """Those that Attend-and-Excite compares: not the start tokens, which draw most attention.
+        """The token positions in Attend-and-Excite's softmax. Start tokens draw most attention, and are left out.
 
-        An end token does so too where it differs from the padding. Then only the words are left.
+        So does an end token that differs from the padding token. With such a tokenizer, only the words are kept.
         """
         alike = self.tokenizer.pad_token == self.tokenizer.eos_token
         return [
