@@ -75,9 +75,9 @@ def run(options: Namespace) -> int:
 
 
 def _make(generation: Generation, pipeline: "Pipeline", batch_size: int | None, report: "_Report") -> None:
-    from reground.runs.generator import Generator  # needs PyTorch
+    from reground.runs.generator import GenerationWorker  # needs PyTorch
 
-    worker = Generator(pipeline, generation.spec, batch_size)
+    worker = GenerationWorker(pipeline, generation.spec, batch_size)
     found, steps, warnings = worker.check(generation.pending)
     generation.begin(pipeline.model.source.revision, found)
     report.begin(warnings)

@@ -16,7 +16,7 @@ from reground.verification.checking import check_image
 from reground.verification.report import Verification
 
 
-class Generator(Worker[GenerationSpec]):
+class GenerationWorker(Worker[GenerationSpec]):
     on_steps: Callable[[int], object] | None = None
 
     def jobs(self, chunk: Chunk) -> dict[int, Job]:
@@ -50,8 +50,7 @@ class Generator(Worker[GenerationSpec]):
         if is_new := not self._is_there(target):
             if result.flagged:
                 return self._entry(target, result, result.verification) | {"file": None, "flagged": True}
-            record = Record.of(result.scene, result.settings, result.model)
-            write_image(result.image, target.path, record, overwrite=spec.overwrite, embed_pictures=spec.embed_pictures)
+            result.save(target.path, overwrite=spec.overwrite, embed_pictures=spec.embed_pictures)
         for kind in spec.extras:
             if is_new or not target.beside(kind).exists():
                 extra = result.overlay() if kind == "overlay" else result.attention_overlay()
