@@ -12,7 +12,7 @@ from reground.cli.request import add_model_arguments, add_settings_arguments, re
 from reground.cli.variants import add_variant_arguments, read_variants, usual_variants
 from reground.errors import InputError
 from reground.evaluation.options import JUDGES, METRICS, default_metrics
-from reground.formats.files import atomic_write, check_writable
+from reground.formats.files import check_writable, write_bytes
 from reground.spec.settings import Settings
 from reground.spec.values import quoted
 
@@ -170,11 +170,10 @@ def _percent(score: dict[str, Any]) -> str:
 def prompts(options: Namespace) -> None:
     """Print a benchmark's prompts, for reground plan --prompts."""
     text = "\n".join(dict.fromkeys(case.scene.prompt for case in _benchmark(options).cases))
-    if not options.output:
+    if options.output:
+        write_bytes(options.output, f"{text}\n".encode(), overwrite=options.force)
+    else:
         print(text)
-        return
-    with atomic_write(options.output, overwrite=options.force) as file:
-        file.write(f"{text}\n".encode())
 
 
 def captions(options: Namespace) -> None:

@@ -14,7 +14,7 @@ from reground.evaluation.benchmark import Benchmark, Case
 from reground.evaluation.chart import chart_of
 from reground.evaluation.tables import latex_table, score_groups, spreadsheet_rows
 from reground.formats.drawing import draw_regions
-from reground.formats.files import atomic_write, write_json
+from reground.formats.files import write_bytes, write_json
 from reground.formats.images import write_image
 from reground.formats.tables import table_bytes
 from reground.spec.rasters import upright_size
@@ -36,13 +36,9 @@ def write_results(folder: Path, results: Mapping[str, Any], benchmark: Benchmark
         **results, groups=score_groups(rows), samples=samples, chart=chart
     )
     write_json(folder / "results.json", results)
-    files = {"results.tex": latex_table(rows), "chart.svg": chart, "report.html": page}
-    contents = {name: text.encode() for name, text in files.items()} | {
-        "results.csv": table_bytes(spreadsheet_rows(rows))
-    }
-    for name, content in contents.items():
-        with atomic_write(folder / name, overwrite=True) as file:
-            file.write(content)
+    write_bytes(folder / "results.csv", table_bytes(spreadsheet_rows(rows)), overwrite=True)
+    for name, text in {"results.tex": latex_table(rows), "chart.svg": chart, "report.html": page}.items():
+        write_bytes(folder / name, text.encode(), overwrite=True)
     if benchmark.has_layouts:
         _write_truth(folder, [row for row in rows if row["settings"]], benchmark.cases)
 

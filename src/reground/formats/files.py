@@ -108,6 +108,10 @@ def atomic_write(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, data: bytes, *, overwrite: bool) -> None:
+    with atomic_write(path, overwrite=overwrite) as file:
+        file.write(data)
+
+
 def write_json(path: Path, value: Any) -> None:
-    with atomic_write(path, overwrite=True) as file:
-        file.write(json.dumps(value).encode())
+    write_bytes(path, json.dumps(value).encode(), overwrite=True)

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 from reground.errors import InputError, blaming
 from reground.formats import legacy
-from reground.formats.files import atomic_write, check_writable, parse_json
+from reground.formats.files import check_writable, parse_json, write_bytes
 from reground.formats.parameters import parameters
 from reground.formats.record import Record
 from reground.spec import rasters
@@ -34,8 +34,7 @@ def write_image(
 ) -> None:
     """In the format that the suffix names."""
     check_image_path(path, overwrite=overwrite)
-    with atomic_write(path, overwrite=overwrite) as file:
-        file.write(image_bytes(image, record, path, embed_pictures=embed_pictures))
+    write_bytes(path, image_bytes(image, record, path, embed_pictures=embed_pictures), overwrite=overwrite)
 
 
 def image_bytes(image: Image.Image, record: Record | None, path: Path, *, embed_pictures: bool = False) -> bytes:
