@@ -10,10 +10,10 @@ import transformers
 from torch import Tensor
 
 from reground.backbones.flux.autoencoder import BatchNormAutoencoder, PackedAutoencoder
-from reground.backbones.flux.checkpoint import Checkpoint
 from reground.backbones.flux.text import QwenEncoder, QwenVLEncoder, T5Encoder, TextEncoder
 from reground.backbones.maps import Grid
 from reground.spec.settings import Settings
+from reground.weights.checkpoint import Checkpoint
 
 
 class Family:

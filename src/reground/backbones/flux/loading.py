@@ -10,7 +10,6 @@ from diffusers import FlowMatchEulerDiscreteScheduler
 from reground.backbones.defaults import read_defaults
 from reground.backbones.flux import adapters
 from reground.backbones.flux.backbone import FluxBackbone
-from reground.backbones.flux.checkpoint import PARTS, Checkpoint
 from reground.backbones.flux.families import FAMILIES, Family
 from reground.backbones.flux.network import Transformer
 from reground.backbones.flux.text import T5Encoder, TextEncoder
@@ -18,12 +17,14 @@ from reground.errors import InputError, ModelError
 from reground.spec.settings import Settings
 from reground.spec.source import NO_GROUNDING, ModelSource, canonical_name, split_weight
 from reground.spec.values import quoted
+from reground.weights.checkpoint import Checkpoint
 from reground.weights.devices import choose_device, choose_dtype
 from reground.weights.hub import commit_of, find_file, find_file_or_usual, find_folder, names_a_file
 from reground.weights.offloading import enable_offloading
 from reground.weights.tensors import read_config, reading
 
 BUNDLED_ADAPTER = "grounding.safetensors"  # in a model's folder, it is loaded unless another is named
+PARTS = ("transformer", "vae", "text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2", "scheduler")
 UNET_PARTS = ("config", "vae", "controlnet", "embedding")
 WORKING_BYTES = 3 * 2**30  # that a card must have left beside the transformer
 

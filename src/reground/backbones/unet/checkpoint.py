@@ -3,42 +3,41 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import torch
 from transformers import CLIPTokenizer
 
 from reground.backbones.unet.single_file import SingleFile, edm_refusal
 from reground.errors import InputError, ModelError
 from reground.spec.source import ModelSource
+from reground.weights.checkpoint import Checkpoint
 from reground.weights.hub import commit_of, find_file, find_folder, names_a_file
-from reground.weights.tensors import load_component, load_lean, read_config, reading
+from reground.weights.tensors import load_lean, read_config, reading
 
 MAIN_PARTS = ("unet", "vae", "text_encoder", "text_encoder_2")  # what a single file holds
 SIDE_PARTS = ("tokenizer", "tokenizer_2", "scheduler", "image_encoder", "image_project", "processor")
+SCHEDULE = "scheduler/scheduler_config.json"
+
+
+def find_checkpoint(source: ModelSource, more_parts: Collection[str]) -> tuple[Path, SingleFile | None]:
+    """The model's folder. For a single file, that is the folder of its configs, and the file comes with it."""
+    parts = (*SIDE_PARTS, *more_parts)
+    if not names_a_file(source.model):
+        if source.config:
+            raise InputError(f"A config is for a single file, and {source.model} has its own. Leave it out.", "config")
+        # The scheduler comes first, so that an EDM model is refused before its weights are downloaded.
+        scheduler = read_config(find_folder(source.model, source.revision, (), configs_of=["scheduler"]) / SCHEDULE)
+        if scheduler.get("_class_name", "").startswith("EDM"):
+            raise edm_refusal(f"{source.model} has an {scheduler['_class_name']}, like Playground 2.5 and CosXL")
+        return find_folder(source.model, source.revision, (*MAIN_PARTS, *parts)), None
+    file = SingleFile(find_file(source.model, source.revision))
+    file.check_schedule()
+    return find_folder(source.config or file.default_config(), None, parts, configs_of=MAIN_PARTS), file
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    folder: Path
+class UNetCheckpoint(Checkpoint):
     file: SingleFile | None = None  # its tensors stand in for the folder's main parts
-
-    @classmethod
-    def open(cls, source: ModelSource, more_parts: Collection[str] = ()) -> Self:
-        parts = (*SIDE_PARTS, *more_parts)
-        if not names_a_file(source.model):
-            if source.config:
-                raise InputError(
-                    f"A config is for a single file, and {source.model} has its own. Leave it out.", "config"
-                )
-            # Before the weights are downloaded
-            scheduler = cls(find_folder(source.model, source.revision, (), configs_of=["scheduler"])).schedule()
-            if scheduler.get("_class_name", "").startswith("EDM"):
-                raise edm_refusal(f"{source.model} has an {scheduler['_class_name']}, like Playground 2.5 and CosXL")
-            return cls(find_folder(source.model, source.revision, (*MAIN_PARTS, *parts)))
-        file = SingleFile(find_file(source.model, source.revision))
-        file.check_schedule()
-        return cls(find_folder(source.config or file.default_config(), None, parts, configs_of=MAIN_PARTS), file)
 
     @property
     def commit(self) -> str | None:
@@ -47,18 +46,15 @@ class Checkpoint:
     def has(self, part: str) -> bool:
         return bool((self.config("model_index.json").get(part) or [None])[0])
 
-    def config(self, name: str) -> dict[str, Any]:
-        return read_config(self.folder / name)
-
     def schedule(self) -> dict[str, Any]:
-        return self.config("scheduler/scheduler_config.json") | (self.file.schedule() if self.file else {})
+        return self.config(SCHEDULE) | (self.file.schedule() if self.file else {})
 
-    def load(self, kind: Any, part: str, device: torch.device, dtype: torch.dtype, **config: Any) -> Any:
+    def load(self, kind: Any, part: str, **config: Any) -> Any:
         if self.file and part in MAIN_PARTS:
-            return self.file.load(kind, self.folder / part, device, dtype)
+            return self.file.load(kind, self.folder / part, self.device, self.dtype)
         if part == "unet":
-            return load_lean(kind, self.folder / part, device, dtype, **config)
-        return load_component(kind, self.folder / part, device, dtype)
+            return load_lean(kind, self.folder / part, self.device, self.dtype, **config)
+        return super().load(kind, part)
 
     def tokenizer(self, part: str) -> CLIPTokenizer:
         with reading(self.folder / part):

@@ -13,7 +13,7 @@ from reground.backbones.autoencoder import Autoencoder
 from reground.backbones.defaults import ModelDefaults, read_defaults
 from reground.backbones.unet import attaching
 from reground.backbones.unet.backbone import UNetBackbone
-from reground.backbones.unet.checkpoint import Checkpoint
+from reground.backbones.unet.checkpoint import UNetCheckpoint, find_checkpoint
 from reground.backbones.unet.controlnet import ControlNet
 from reground.backbones.unet.embeddings import Embeddings, add_embeddings, read_embeddings
 from reground.backbones.unet.lora import merge_lora
@@ -45,12 +45,13 @@ def load_unet_backbone(
 ) -> UNetBackbone:
     source, device = source.canonical(), choose_device(device)
     home = torch.device("cpu") if offload else device
-    checkpoint = Checkpoint.open(source, SAFETY_PARTS if safety_checker else ())
+    folder, file = find_checkpoint(source, SAFETY_PARTS if safety_checker else ())
+    defaults = read_defaults(folder)
+    checkpoint = UNetCheckpoint(folder, home, choose_dtype(source.dtype or defaults.dtype, device), file)
     source = source.replace(revision=checkpoint.commit or source.revision)
-    defaults = _defaults(checkpoint)
-    dtype = choose_dtype(source.dtype or defaults.dtype, device)
+    defaults = _with_family_settings(defaults, checkpoint)
 
-    unet, text = _load_unet(checkpoint, home, dtype), _load_text(checkpoint, home, dtype)
+    unet, text = _load_unet(checkpoint), _load_text(checkpoint)
     text = _adapt(unet, text, source)
     unasked = expect_regions and not source.grounding and not hasattr(unet, "position_net") and attaching.is_sd1(unet)
     source = source.replace(grounding=DEFAULT_GROUNDING) if unasked else source
@@ -66,12 +67,12 @@ def load_unet_backbone(
         source=source,
         text=text,
         unet=UNet(unet),
-        vae=_load_vae(checkpoint, source.vae, home, dtype),
+        vae=_load_vae(checkpoint, source.vae),
         schedule=checkpoint.schedule(),
         defaults=defaults,
-        safety_check=_load_safety_checker(checkpoint, home, dtype) if has_checker else None,
-        controlnet=_load_controlnet(source.controlnet, unet, home, dtype) if source.controlnet else None,
-        references=_load_references(checkpoint, source.grounding, home, dtype) if takes_references else None,
+        safety_check=_load_safety_checker(checkpoint) if has_checker else None,
+        controlnet=_load_controlnet(source.controlnet, unet, home, checkpoint.dtype) if source.controlnet else None,
+        references=_load_references(checkpoint, source.grounding) if takes_references else None,
         offload_device=device if offload else None,
     )
     if offload:
@@ -79,8 +80,7 @@ def load_unet_backbone(
     return model
 
 
-def _defaults(checkpoint: Checkpoint) -> ModelDefaults:
-    defaults = read_defaults(checkpoint.folder)
+def _with_family_settings(defaults: ModelDefaults, checkpoint: UNetCheckpoint) -> ModelDefaults:
     if checkpoint.schedule().get("_class_name") == "LCMScheduler":
         takes_scale = checkpoint.config("unet/config.json").get("time_cond_proj_dim")
         distilled = Settings(steps=LCM_STEPS) if takes_scale else Settings(steps=LCM_STEPS, cfg=1)
@@ -97,7 +97,7 @@ def _check_supported(folder: Path) -> dict[str, Any]:
     return config
 
 
-def _load_unet(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> UNet2DConditionModel:
+def _load_unet(checkpoint: UNetCheckpoint) -> UNet2DConditionModel:
     folder = checkpoint.folder / "unet"
     config = _check_supported(folder)
     if bool(config.get("addition_embed_type")) != (checkpoint.has("text_encoder") and checkpoint.has("text_encoder_2")):
@@ -106,7 +106,7 @@ def _load_unet(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype)
         )
     # The first GLIGEN uploads name their grounding layers with a key that diffusers ignores.
     gated = {"attention_type": "gated"} if config.get("use_gated_attention") else {}
-    unet = checkpoint.load(UNet2DConditionModel, "unet", device, dtype, **gated)
+    unet = checkpoint.load(UNet2DConditionModel, "unet", **gated)
     inputs, outputs = unet.config.in_channels, unet.config.out_channels
     if inputs not in (outputs, 2 * outputs + 1 if hasattr(unet, "position_net") else outputs):
         raise ModelError(
@@ -116,14 +116,11 @@ def _load_unet(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype)
     return unet
 
 
-def _load_text(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> TextEncoder:
-    first = (
-        checkpoint.tokenizer("tokenizer"),
-        checkpoint.load(transformers.CLIPTextModel, "text_encoder", device, dtype),
-    )
+def _load_text(checkpoint: UNetCheckpoint) -> TextEncoder:
+    first = checkpoint.tokenizer("tokenizer"), checkpoint.load(transformers.CLIPTextModel, "text_encoder")
     if not checkpoint.has("text_encoder_2"):
         return TextEncoder(*first)
-    encoder = checkpoint.load(transformers.CLIPTextModelWithProjection, "text_encoder_2", device, dtype)
+    encoder = checkpoint.load(transformers.CLIPTextModelWithProjection, "text_encoder_2")
     return TwinTextEncoder(
         *first,
         second=TextEncoder(checkpoint.tokenizer("tokenizer_2"), encoder),
@@ -143,8 +140,8 @@ def _adapt(unet: UNet2DConditionModel, text: TextEncoder, source: ModelSource) -
     return replace(text, embeddings=ids[0])
 
 
-def _load_vae(checkpoint: Checkpoint, name: str | None, device: torch.device, dtype: torch.dtype) -> Autoencoder:
-    config = checkpoint.config("vae/config.json")
+def _load_vae(checkpoint: UNetCheckpoint, name: str | None) -> Autoencoder:
+    config, device, dtype = checkpoint.config("vae/config.json"), checkpoint.device, checkpoint.dtype
     if name and not names_a_file(name):
         folder = find_folder(name, None, [".", "vae"])
         folder = folder / "vae" if (folder / "vae").is_dir() else folder
@@ -157,7 +154,7 @@ def _load_vae(checkpoint: Checkpoint, name: str | None, device: torch.device, dt
     if dtype == torch.float16 and checkpoint.has("text_encoder_2") and config.get("force_upcast", True):
         dtype = torch.float32  # SDXL's VAE overflows in float16
     if not name:
-        return Autoencoder(checkpoint.load(AutoencoderKL, "vae", device, dtype))
+        return Autoencoder(replace(checkpoint, dtype=dtype).load(AutoencoderKL, "vae"))
     if names_a_file(name):
         return Autoencoder(SingleFile(find_file(name)).load(AutoencoderKL, checkpoint.folder / "vae", device, dtype))
     return Autoencoder(load_component(AutoencoderKL, folder, device, dtype))
@@ -184,24 +181,22 @@ def _load_controlnet(name: str, unet: UNet2DConditionModel, device: torch.device
     return ControlNet(module)
 
 
-def _load_references(
-    checkpoint: Checkpoint, grounding: str | None, device: torch.device, dtype: torch.dtype
-) -> ReferenceEncoder | None:
+def _load_references(checkpoint: UNetCheckpoint, grounding: str | None) -> ReferenceEncoder | None:
     """From where the grounding layers came. A file of those alone grounds by text only."""
     if grounding:
         if names_a_file(grounding):
             return None
-        checkpoint = Checkpoint(find_folder(grounding, None, REFERENCE_PARTS))
+        checkpoint = replace(checkpoint, folder=find_folder(grounding, None, REFERENCE_PARTS), file=None)
     return ReferenceEncoder(
         checkpoint.image_processor("processor"),
-        checkpoint.load(transformers.CLIPVisionModelWithProjection, "image_encoder", device, dtype),
-        checkpoint.load(diffusers.CLIPImageProjection, "image_project", device, dtype),
+        checkpoint.load(transformers.CLIPVisionModelWithProjection, "image_encoder"),
+        checkpoint.load(diffusers.CLIPImageProjection, "image_project"),
     )
 
 
-def _load_safety_checker(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> "SafetyChecker":
+def _load_safety_checker(checkpoint: UNetCheckpoint) -> "SafetyChecker":
     # Importing it loads diffusers' pipelines, which a model without a checker can do without.
     from reground.backbones.safety import SafetyChecker, StableDiffusionSafetyChecker
 
-    checker = checkpoint.load(StableDiffusionSafetyChecker, "safety_checker", device, dtype)
+    checker = checkpoint.load(StableDiffusionSafetyChecker, "safety_checker")
     return SafetyChecker(checker, checkpoint.image_processor("feature_extractor"))

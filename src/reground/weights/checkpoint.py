@@ -1,4 +1,4 @@
-"""The parts of a transformer model, from a folder in diffusers' format."""
+"""The parts of a model, from a folder in diffusers' format, each loaded onto one device in one dtype."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +8,6 @@ import torch
 from transformers import AutoTokenizer
 
 from reground.weights.tensors import load_component, load_pretrained, read_config, reading
-
-PARTS = ("transformer", "vae", "text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2", "scheduler")
 
 
 @dataclass(frozen=True)
