@@ -70,8 +70,13 @@ def test_private_pictures_are_named_unless_they_are_to_be_embedded(tmp_path, nam
     write_image(GRADIENT, tmp_path / name, record, overwrite=True, embed_pictures=True)
     photo.unlink()
     [held] = read_scenes(tmp_path / name)
-    pictures = (held.control_image, held.source_image, held.regions[0].image)
+    pictures = (held.control_image, held.regions[0].image)
     assert {rasters.decode(picture).tobytes() for picture in pictures} == {GRADIENT.tobytes()}
+    source = GRADIENT.copy()
+    if "strength" not in settings:  # what was painted over had no effect, and must not be given away
+        source.paste(0, mask=painted_pixels(scene, source.size))
+        assert source != GRADIENT
+    assert rasters.decode(held.source_image).tobytes() == source.tobytes()
 
 
 def test_a_replay_asks_for_a_picture_that_is_only_named(reground, controlnet):

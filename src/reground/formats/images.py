@@ -13,6 +13,8 @@ from reground.formats.files import check_writable, parse_json, write_bytes
 from reground.formats.parameters import parameters
 from reground.formats.record import Record
 from reground.spec import rasters
+from reground.spec.painting import painted_pixels
+from reground.spec.scene import Scene
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 QUALITY = 95
@@ -58,7 +60,16 @@ def _stored(record: Record, lossless: bool, folder: Path, embed_pictures: bool) 
     painted = record.scene.source_image and lossless and not (record.settings.strength or record.settings.upscale)
     if painted:
         record = record.replace(scene=record.scene.replace(source_image=None))
+    elif embed_pictures and record.scene.paints and (record.settings.strength or 1) == 1:
+        record = record.replace(scene=_with_painted_pixels_blank(record.scene))
     return record.to_json(folder, embed_pictures=embed_pictures) | ({PAINTED: True} if painted else {})
+
+
+def _with_painted_pixels_blank(scene: Scene) -> Scene:
+    """What was erased or painted over had no effect on the image, and may be what its maker wanted gone."""
+    source = rasters.decode(scene.source_image or "")
+    source.paste(0, mask=painted_pixels(scene, source.size))
+    return scene.replace(source_image=source)
 
 
 def _png_options(image: Image.Image, texts: dict[str, str]) -> dict[str, Any]:
