@@ -211,6 +211,13 @@ def test_boxes_follow_the_crop(shapes, tmp_path):
     assert max(scene.boxes for scene in scenes) == [pytest.approx((0, 0.2, 0.5, 0.6)), pytest.approx((0.7, 0, 1, 0.1))]
 
 
+def test_brackets_in_a_caption_or_class_are_text(plain, tmp_path):
+    Image.new("RGB", (64, 64)).save(path := tmp_path / "a.png")
+    image = Annotated("a.png", (64, 64), [Label("bat (animal)", (0, 0, 32, 32))], "a bat (asleep)", picture=path)
+    scene = next(scene for scene in Examples(plain.model, [image], 8).batch(0)[1] if scene.regions)
+    assert (scene.prompt, scene.regions[0].phrase) == (r"a bat \(asleep\)", r"bat \(animal\)")
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [(Path.unlink, "no images named 1.png"), (Image.new("RGB", (128, 160)).save, "was annotated as 160 x 128")],

@@ -15,6 +15,7 @@ from reground.errors import InputError, blaming
 from reground.formats.annotations.record import Annotated, Size
 from reground.spec import rasters
 from reground.spec.boxes import area, clipped
+from reground.spec.prompts import escape
 from reground.spec.scene import GROUNDING_SLOTS, Region, Scene
 
 UNCONDITIONAL_SHARE = 0.1  # classifier-free guidance needs a model that also works with no prompt and no boxes
@@ -60,5 +61,5 @@ def _cropped(image: Annotated, size: Size) -> Scene:
         x0, x1 = (0.5 + (x - 0.5) * zoom[0] for x in (x0, x1))
         y0, y1 = (0.5 + (y - 0.5) * zoom[1] for y in (y0, y1))
         if area(box := clipped((x0, y0, x1, y1))) >= LEAST_VISIBLE * area((x0, y0, x1, y1)):
-            regions.append(Region(phrase=label, box=box))
-    return Scene(prompt=image.caption or "", regions=regions[:GROUNDING_SLOTS])
+            regions.append(Region(phrase=escape(label), box=box))
+    return Scene(prompt=escape(image.caption or ""), regions=regions[:GROUNDING_SLOTS])
