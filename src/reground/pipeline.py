@@ -18,7 +18,7 @@ from reground.engine.rendering import Attempt, Renderer, StepCallback
 from reground.errors import InputError, blaming
 from reground.result import Result
 from reground.spec.scene import Scene
-from reground.spec.settings import Settings, random_seed
+from reground.spec.settings import Settings, first_seed
 from reground.spec.source import DEFAULT_MODEL, DTypeName, ModelSource, canonical_name
 from reground.spec.values import quoted
 from reground.verification.checking import check_classes
@@ -87,8 +87,7 @@ class Pipeline:
     ) -> Iterator[Result]:
         """A result for each scene: lazy, batched and in order. Scene `k` gets `seed + k` unless it has its own."""
         settings = (settings or Settings()).replace(**changes)
-        if settings.seed is None:
-            settings = settings.replace(seed=random_seed())
+        settings = settings.replace(seed=first_seed(settings.seed))
         refusals = []
 
         def jobs() -> Iterator[Job]:

@@ -18,7 +18,7 @@ from reground.spec.mentions import complete
 from reground.spec.painting import is_hidden
 from reground.spec.phrases import words_of
 from reground.spec.scene import Scene
-from reground.spec.settings import Settings, random_seed
+from reground.spec.settings import Settings, first_seed
 from reground.spec.values import quoted
 
 
@@ -39,9 +39,8 @@ def prepare(model: Backbone, scene: Scene, settings: Settings, index: int = 0) -
     methods = build_methods(settings.methods, model.defaults.methods)
     _check_methods(model, drawn, methods)
     size = choose_size(model.traits, scene, settings)
-    first_seed = random_seed() if settings.seed is None else settings.seed
     settings = Settings(**dict(settings)).replace(
-        seed=first_seed + index if scene.seed is None else scene.seed,
+        seed=first_seed(settings.seed) + index if scene.seed is None else scene.seed,
         verify=settings.verifies,
         width=size[0],
         height=size[1],

@@ -19,7 +19,7 @@ from reground.formats.drawing import contact_sheet, draw_regions, legible, stack
 from reground.pipeline import Pipeline
 from reground.result import Result
 from reground.spec.scene import Region, Scene
-from reground.spec.settings import random_seed
+from reground.spec.settings import first_seed
 
 MOST_PANELS = 1024
 PICTURES: Any = {"source_image": True, "control_image": True, "regions": {"__all__": {"image", "mask"}}}
@@ -79,9 +79,10 @@ def prepare_columns(
     if (panels := len(scenes) * len(variants) * count) > MOST_PANELS:
         raise InputError(f"That makes {panels} images, and a sheet holds {MOST_PANELS}. Use fewer scenes or seeds.")
     variants, columns = labelled(pipeline, scenes, variants), Columns()
-    shared = _first(*(settings.seed for settings in variants.values()), random_seed())
+    shared = first_seed(*(settings.seed for settings in variants.values()))
     for (label, settings), (number, one) in product(variants.items(), enumerate(scenes, 1)):
-        seeded, unseeded = settings.replace(seed=_first(one.seed, seed, settings.seed, shared)), one.replace(seed=None)
+        seeded = settings.replace(seed=first_seed(one.seed, seed, settings.seed, shared))
+        unseeded = one.replace(seed=None)
         with blaming(f"Scene {number}" if scenes[1:] else ""), blaming(label if len(variants) > 1 else ""):
             columns.setdefault(label, []).extend(pipeline.prepare(unseeded, seeded, index) for index in range(count))
     return columns
@@ -94,10 +95,6 @@ def draw_columns(
         try_user_methods(pipeline, jobs[0])
     run = partial(pipeline.run, progress=progress, watcher=watcher)
     return Comparison({label: list(run(jobs)) for label, jobs in columns.items()})
-
-
-def _first(*seeds: int | None) -> int:
-    return next(seed for seed in seeds if seed is not None)
 
 
 def _panel(result: Result, boxes: bool) -> Image.Image:

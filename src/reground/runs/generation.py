@@ -18,7 +18,7 @@ from reground.runs.folder import Shard, check_folder, claim_folder, recorded_run
 from reground.runs.identity import digest
 from reground.spec.rasters import is_whole, read_picture
 from reground.spec.scene import Scene
-from reground.spec.settings import Settings, random_seed
+from reground.spec.settings import Settings, first_seed
 from reground.spec.source import ModelSource
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Generation(ExitStack):
             self._lock(spec.folder)
         recorded = recorded_run(self._state) or self._run_of_images()
         settings = legacy.run_settings(recorded, spec.settings)
-        seed = next(seed for seed in (settings.seed, recorded.get("seed"), random_seed()) if seed is not None)
+        seed = first_seed(settings.seed, recorded.get("seed"))
         self.spec = spec = replace(spec, settings=settings.replace(seed=seed))
         self._run = {"settings": spec.settings, "model": spec.source, "safety_checker": spec.safety_checker}
         self._run |= {"methods": spec.method_sources}

@@ -211,8 +211,9 @@ def with_aspect(width: int | None, height: int | None, aspect: float, unit: int)
     return width or unit * round(exact / unit), height or unit * round(exact / aspect / unit)
 
 
-def random_seed() -> int:
-    return secrets.randbelow(2**32)
+def first_seed(*given: int | None) -> int:
+    """The first of `given` that is not None, or else a random seed."""
+    return next((seed for seed in given if seed is not None), secrets.randbelow(2**32))
 
 
 def python_name(method: object) -> str:
