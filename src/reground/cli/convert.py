@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from reground.cli.console import warn
 from reground.datasets.conversion import DEFAULT_TEMPLATE, Templates, as_kept_scenes, as_scenes, rename
 from reground.errors import InputError
-from reground.formats.files import check_writable
-from reground.formats.scene_lines import check_lines_path, write_scene_lines
+from reground.formats.files import check_suffix, check_writable
+from reground.formats.scene_lines import write_scene_lines
 from reground.spec.phrases import spellings
 from reground.spec.scene import GROUNDING_SLOTS
 from reground.spec.values import quoted
@@ -111,7 +111,7 @@ def read_images(options: Namespace) -> list["Annotated"]:
 
 
 def run(options: Namespace) -> int:
-    check_lines_path(options.output)
+    check_suffix(options.output, ".jsonl")
     check_writable(options.output, overwrite=options.force)
     templates = read_templates(options)
     found = read_set(options, need_pictures=options.keep)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from reground.cli.console import progress_bar
 from reground.errors import InputError
-from reground.formats.files import check_writable
+from reground.formats.files import check_suffix, check_writable
 from reground.formats.images import check_image_path, write_image
 from reground.formats.scene_lines import write_scene_lines
 from reground.formats.scenes import read_one_scene, scene_json
@@ -87,8 +87,7 @@ def _plan_one(options: Namespace) -> int:
     scene = read_one_scene(options.scene) if options.scene else None
     request = check_request(options.edit if scene else options.prompt)
     if options.output:
-        if options.output.suffix.lower() != ".json":
-            raise InputError(f"{options.output} could not be read back by that name. Use {options.output.stem}.json.")
+        check_suffix(options.output, ".json")
         check_writable(options.output, overwrite=options.force)
     if options.draw:
         check_image_path(options.draw, overwrite=options.force)

@@ -13,7 +13,8 @@ from reground.datasets.additions import Additions
 from reground.datasets.sampling import DEFAULT_SIZES, jittered_layouts, new_layouts
 from reground.errors import InputError
 from reground.formats.annotations.record import LeftOut
-from reground.formats.scene_lines import check_lines_path, write_scene_lines
+from reground.formats.files import check_suffix
+from reground.formats.scene_lines import write_scene_lines
 from reground.formats.scenes import read_scenes, scenes_by_place
 from reground.spec.prompts import escape
 from reground.spec.scene import GROUNDING_SLOTS, Scene
@@ -55,7 +56,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     check_count(options.count, MOST_SCENES)
-    check_lines_path(options.output)
+    check_suffix(options.output, ".jsonl")
     weights = {escape(name): weight for name, weight in map(split_weight, options.add or options.classes)}
     left_out = LeftOut()
     if bad := [name for name, weight in weights.items() if weight <= 0]:

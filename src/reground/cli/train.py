@@ -9,7 +9,7 @@ from typing import get_args
 from reground.cli.convert import add_annotation_arguments, read_images, read_templates
 from reground.cli.request import add_weights_arguments, read_source
 from reground.errors import InputError
-from reground.formats.files import check_writable
+from reground.formats.files import check_suffix, check_writable
 from reground.spec.settings import Wiring
 
 
@@ -33,10 +33,7 @@ def run(options: Namespace) -> int:
     for name in ("steps", "batch_size", "learning_rate"):
         if (value := getattr(options, name)) is not None and not 0 < value < float("inf"):
             raise InputError(f"--{name.replace('_', '-')} is {value}. Use a number above 0.")
-    if options.output.suffix.lower() != ".safetensors":
-        raise InputError(
-            f"{options.output} could not be read back by that name. Use {options.output.stem}.safetensors."
-        )
+    check_suffix(options.output, ".safetensors")
     check_writable(options.output, overwrite=options.force)
     templates, rng = read_templates(options), Random(0)
     images = [image for image in read_images(options) if image.objects]

@@ -81,6 +81,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+def check_suffix(path: Path, suffix: str) -> None:
+    """Readers go by a file's suffix."""
+    if path.suffix.lower() != suffix:
+        raise InputError(f"{path} could not be read back by that name. Use {path.stem}{suffix}.")
+
+
 def check_writable(path: Path, *, overwrite: bool) -> None:
     """Refuse a path that could not be written, before any time is spent on its contents."""
     if path.is_dir():

@@ -92,11 +92,6 @@ class SceneLines:
                 yield (place := f"{self.path}, line {number}"), parse_scene(line, place, self.path.parent)
 
 
-def check_lines_path(path: Path) -> None:
-    if path.suffix.lower() != ".jsonl":
-        raise InputError(f"{path} could not be read back by that name. Use {path.stem}.jsonl.")
-
-
 def write_scene_lines(path: Path, scenes: Iterable[Scene], *, overwrite: bool) -> None:
     with atomic_write(path, overwrite=overwrite) as file:
         for scene in scenes:

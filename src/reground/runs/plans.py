@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from reground.errors import InputError, NoLayoutError, PlanningError, blaming
-from reground.formats.files import check_writable, read_bytes, read_json, read_text, write_json
-from reground.formats.scene_lines import check_lines_path, write_scene_lines
+from reground.formats.files import check_suffix, check_writable, read_bytes, read_json, read_text, write_json
+from reground.formats.scene_lines import write_scene_lines
 from reground.formats.scenes import scene_json
 from reground.planning.plan import Plan
 from reground.planning.planner import Planner, unplanned
@@ -75,7 +75,7 @@ class StoredPlans:
 @contextmanager
 def storing_plans(output: Path, prompts: Prompts, *, overwrite: bool) -> Iterator[StoredPlans]:
     """However the block ends, `output` gets the plans so far. Their folder beside it stays until they are complete."""
-    check_lines_path(output)
+    check_suffix(output, ".jsonl")
     folder = output.with_suffix(".plans")
 
     def receipt() -> Path:
