@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from reground.cli.console import progress_bar, warn
 from reground.cli.convert import add_reading_arguments, read_renamed
-from reground.cli.request import add_model_arguments, add_settings_arguments, read_settings, read_source
+from reground.cli.request import add_model_arguments, add_settings_arguments, read_loader, read_settings, read_source
 from reground.errors import InputError
-from reground.runs.loader import Loader
-from reground.spec.source import BUNDLED_MODEL, BUNDLED_TRANSFORMER, ModelSource, split_weight
+from reground.spec.source import BUNDLED_MODEL, BUNDLED_MODELS, ModelSource, split_weight
 from reground.spec.values import quoted
 
 if TYPE_CHECKING:
@@ -83,9 +82,8 @@ def run(options: Namespace) -> int:
     if real_classes and (new := [name for name in dataset.spec.settings.classes if name not in real_classes]):
         warn([f"{options.like} lacks the classes {quoted(new)}, so they get the next ids."])
     if (pending := dataset.pending(runner, warn)) or dataset.unchecked_classes():
-        loader = Loader(dataset.source, options.device, not options.no_safety_checker, options.offload)
         with progress_bar(sum(chunk.left() for chunk in pending), "scene") as bar:
-            dataset.generate(loader, runner, pending, bar.update, warn)
+            dataset.generate(read_loader(dataset.source, options), runner, pending, bar.update, warn)
     summary = dataset.finish(export, warn)
     if summary is None:
         report_unfinished(options)
@@ -109,7 +107,7 @@ def _read_export(options: Namespace, source: ModelSource) -> "ExportOptions":
         name: getattr(options, name) for name in ("merge", "yolo", "val", "masks", "segmenter", "device", "force")
     }
     export = ExportOptions(_read_like(options), **chosen).after(options.output)
-    default = BUNDLED_MODEL if source.model in (BUNDLED_MODEL, BUNDLED_TRANSFORMER) else DEFAULT_SEGMENTER
+    default = BUNDLED_MODEL if source.model in BUNDLED_MODELS else DEFAULT_SEGMENTER
     return replace(export, segmenter=export.segmenter or default)
 
 

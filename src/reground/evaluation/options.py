@@ -1,6 +1,6 @@
 """The limits, optional metrics and judges of an evaluation, known without PyTorch."""
 
-from reground.spec.source import BUNDLED_MODEL
+from reground.spec.source import BUNDLED_MODEL, BUNDLED_MODELS
 
 MOST_SEEDS = 32
 METRICS = ("clip", "pickscore", "fid")
@@ -16,4 +16,4 @@ JUDGES = {
 
 def default_metrics(benchmark: str, model: str) -> list[str]:
     """CLIP knows photographs, and says nothing about the bundled models' figures."""
-    return [] if BUNDLED_MODEL in (benchmark.partition("-")[0], model.removesuffix("-flux")) else ["clip"]
+    return [] if benchmark.partition("-")[0] == BUNDLED_MODEL or model in BUNDLED_MODELS else ["clip"]

@@ -13,7 +13,7 @@ from reground.spec.values import Value
 
 DEFAULT_MODEL = "masterful/gligen-1-4-generation-text-box"
 DEFAULT_GROUNDING = "comfyanonymous/GLIGEN_pruned_safetensors/gligen_sd14_textbox_pruned.safetensors"
-BUNDLED_MODEL, BUNDLED_TRANSFORMER = "shapes", "shapes-flux"
+BUNDLED_MODEL, BUNDLED_TRANSFORMER = BUNDLED_MODELS = "shapes", "shapes-flux"
 NO_GROUNDING = "none"
 
 DTypeName = Literal["float32", "float16", "bfloat16"]
@@ -104,7 +104,7 @@ def split_weight(text: str) -> tuple[str, float]:
 
 def canonical_name(name: str | os.PathLike[str]) -> str:
     """An absolute path for anything on this disk or written like a path. Otherwise the name as it is."""
-    if name in (BUNDLED_MODEL, BUNDLED_TRANSFORMER, NO_GROUNDING):
+    if name in (*BUNDLED_MODELS, NO_GROUNDING):
         return str(name)
     path = Path(name).expanduser()
     if path.is_file():  # a link into the Hub's cache leads to a name without a suffix

@@ -12,7 +12,7 @@ from reground.formats.images import read_record
 from reground.spec.rasters import Source, read_picture
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
-from reground.spec.source import BUNDLED_MODEL, BUNDLED_TRANSFORMER
+from reground.spec.source import BUNDLED_MODEL, BUNDLED_MODELS
 from reground.verification.checking import check_classes, check_image
 from reground.verification.detection import Detector
 from reground.verification.loading import load_detector
@@ -55,4 +55,4 @@ def _stored_detector(image: Source) -> str | None:
         source = read_record(Path(image)).model
     except InputError:
         return None
-    return source.detector or (BUNDLED_MODEL if source.model in (BUNDLED_MODEL, BUNDLED_TRANSFORMER) else None)
+    return source.detector or (BUNDLED_MODEL if source.model in BUNDLED_MODELS else None)
