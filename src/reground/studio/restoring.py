@@ -68,7 +68,7 @@ class Restorer:
                 raise InputError(f"To {edit.action}, give a region{' and a box' * (edit.action == 'move')}.")
         image = self.uploads.path(self.uploads.add(self.history.file(id, f"{picture}.png").read_bytes()))
         scene = editing.edit(self.uploads.read_scene(earlier.scene), image, **changes)
-        settings = _settings(earlier.settings).replace(seed=None, strength=None, upscale=None, crop=None)
+        settings = _settings(earlier.settings).for_an_edit()
         return StoredRequest(scene=self.uploads.scene_json(scene), settings=settings.given_json())
 
     def _open_text(self, data: bytes) -> Opened:
