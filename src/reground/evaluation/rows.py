@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from reground.evaluation.options import MOST_SEEDS
 from reground.evaluation.scoring import ScoredImage
 from reground.evaluation.variant_folders import Variant, labels_of
-from reground.evaluation.variants import Labeller
+from reground.evaluation.variants import VariantLabeller
 from reground.runs.chunk import Entry, chunks_of, entries_of
 from reground.verification.detection import Detection
 
@@ -19,7 +19,7 @@ class Row(NamedTuple):
 
 
 def read_rows(
-    stored: dict[Path, Variant], current: Sequence[Variant], labeller: Labeller, cases: int
+    stored: dict[Path, Variant], current: Sequence[Variant], labeller: VariantLabeller, cases: int
 ) -> tuple[list[Row], list[str]]:
     """A row for each variant that has every case, with all the seeds that it has finished, and notes on the others."""
     images = {path: _finished(path, cases) for path in stored}

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from reground.errors import blaming
-from reground.evaluation.variants import Labeller
+from reground.evaluation.variants import VariantLabeller
 from reground.formats.files import read_json, write_json
 from reground.formats.images import read_record
 from reground.spec.rasters import is_whole
@@ -31,7 +31,7 @@ class Variant(Value):
     sources: dict[str, str] = Field(default_factory=dict)  # a digest of the code of each user's method
     pictures: str | None = None  # a digest of their contents
 
-    def identity(self, labeller: Labeller) -> Any:
+    def identity(self, labeller: VariantLabeller) -> Any:
         return self.settings and labeller.effective(self.settings), self.sources, self.pictures
 
     @model_validator(mode="before")
@@ -61,7 +61,9 @@ def _from_image(image: Path) -> Variant:
     return Variant(position=position, settings=settings.replace(seed=(settings.seed or 0) - int(image.stem)))
 
 
-def place(folder: Path, stored: dict[Path, Variant], wanted: Sequence[Variant], labeller: Labeller) -> list[Path]:
+def place(
+    folder: Path, stored: dict[Path, Variant], wanted: Sequence[Variant], labeller: VariantLabeller
+) -> list[Path]:
     """The folder of each wanted variant. A new one is named after its label, recorded, and added to `stored`."""
     names, paths = labels_of([*stored.values(), *wanted], labeller, distinct=False)[len(stored) :], []
     for variant, name in zip(wanted, names, strict=True):
@@ -85,7 +87,7 @@ def _free_path(folder: Path, label: str, taken: dict[Path, Variant]) -> Path:
 
 
 def labels_of(
-    variants: Sequence[Variant], labeller: Labeller, current: Sequence[Variant] = (), distinct: bool = True
+    variants: Sequence[Variant], labeller: VariantLabeller, current: Sequence[Variant] = (), distinct: bool = True
 ) -> list[str]:
     """Titles that are alike get their settings added. A row made by older code than `current` says so."""
     automatic = iter(labeller([variant.settings for variant in variants if variant.settings]))

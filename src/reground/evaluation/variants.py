@@ -18,7 +18,7 @@ ALWAYS_NAMED = ("wiring", "gamma", "methods")
 
 
 @dataclass(frozen=True)
-class Labeller:
+class VariantLabeller:
     """It holds no weights, so a cluster's driver can have one."""
 
     grounded: bool
@@ -65,7 +65,7 @@ def labelled(pipeline: Pipeline, scenes: Sequence[Scene], variants: Variants) ->
     """Variants that would make the same images get the same label, and so appear once."""
     if isinstance(variants, Mapping):
         return dict(variants)
-    return dict(zip(Labeller.of(pipeline)(resolve(pipeline, scenes, variants)), variants, strict=True))
+    return dict(zip(VariantLabeller.of(pipeline)(resolve(pipeline, scenes, variants)), variants, strict=True))
 
 
 def resolve(pipeline: Pipeline, scenes: Sequence[Scene], variants: Sequence[Settings]) -> list[Settings]:

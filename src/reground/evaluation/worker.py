@@ -12,7 +12,7 @@ from reground.evaluation.benchmark import Benchmark
 from reground.evaluation.report import save_sample
 from reground.evaluation.scoring import Scorer
 from reground.evaluation.variant_folders import Variant
-from reground.evaluation.variants import Labeller, resolve, try_user_methods, typical_job
+from reground.evaluation.variants import VariantLabeller, resolve, try_user_methods, typical_job
 from reground.methods.registry import source_digests
 from reground.pipeline import Pipeline
 from reground.result import Result
@@ -43,7 +43,7 @@ class Survey(NamedTuple):
 
     wanted: list[Variant]
     stored: dict[Path, Variant]
-    labeller: Labeller
+    labeller: VariantLabeller
     model: ModelSource
     device: str
     judges: dict[str, str]
@@ -75,7 +75,7 @@ class EvaluationWorker(Worker[Scoring]):
                 for full in resolve(pipeline, scenes, variants)
             ],
             stored,
-            Labeller.of(pipeline),
+            VariantLabeller.of(pipeline),
             pipeline.model.source,
             f"{pipeline.model.device.type}, {pipeline.model.dtype}".replace("torch.", ""),
             self.scorer.names,
