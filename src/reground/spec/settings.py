@@ -40,6 +40,7 @@ GROUNDING_SETTINGS: tuple[str, ...] = ("wiring", "gamma", "gamma_decay")
 WIRING_TITLES = {"parallel": "ReGround (parallel)", "sequential": "GLIGEN (sequential)"}
 METHOD_NAMES = (  # the built-in ones, for help that needs no PyTorch
     "bind",
+    "regional",
     "refocus",
     "boxdiff",
     "attend-and-excite",
@@ -47,7 +48,6 @@ METHOD_NAMES = (  # the built-in ones, for help that needs no PyTorch
     "a-star",
     "dense-diffusion",
     "multidiffusion",
-    "regional",
 )
 CUSTOM_METHOD = "python"  # how a stored image names a method that was a Python object
 

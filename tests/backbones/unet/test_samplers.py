@@ -70,7 +70,10 @@ def test_a_single_step_and_every_named_schedule_start_at_full_noise(sampler, sch
     for steps in (1, 4) if schedule else (1,):
         settings = Settings(sampler=sampler, schedule=schedule, steps=steps)
         first = next(DiffusionSampler(SD | {"timestep_spacing": "leading"}, settings).stages())
-        assert first.step.timestep == pytest.approx(999, abs=0.01)
+        assert first.step.sigma / first.step.alpha == pytest.approx(14.6146, abs=0.001)  # 14.53 at timestep 998
+        # diffusers' multistep solvers truncate the timestep of that noise level, which can come out as 998.9999.
+        truncated = schedule == "exponential" and first.step.timestep == 998
+        assert truncated or first.step.timestep == pytest.approx(999, abs=0.01)
 
 
 def comfyui_sigmas(schedule, steps):
