@@ -113,3 +113,10 @@ def test_the_prompt_alone_carries_the_background_and_the_style(shapes):
     assert [[found.label for found in detect(image)] for image in images] == [["green triangle"]] * 4
     styled = shapes(Scene(prompt="a triangle on snow in black and white", regions=regions), seed=0).image
     assert [found.label for found in detect(styled)] == ["black triangle"]
+
+
+def test_a_large_picture_is_read_at_a_reduced_size(monkeypatch):
+    figure, sizes = Figure("ring", "red", (0.5, 0.5, 0.56, 0.58)), []
+    monkeypatch.setattr("reground.verification.shapes.detect", lambda image: sizes.append(image.size) or detect(image))
+    [found] = ShapesDetector()(render(Picture([figure], "sand"), (400, 300)).resize((4000, 3000)))
+    assert (found.label, iou(found.box, figure.box) > 0.85, sizes) == ("red ring", True, [(400, 300)])

@@ -14,6 +14,7 @@ from reground.verification.segmentation import Mask, confined
 from reground.verification.silhouettes import LEAST_PIXELS, figures_in
 
 LEAST_FIT = 0.82  # a patch whose best silhouette overlaps it less than this is a "blob"
+WORKING_SIDE = 400  # a picture at least twice as large is scaled down towards this, or fitting it would take minutes
 MOST_COLOUR_ERROR = 70  # in RGB levels
 
 
@@ -32,7 +33,8 @@ class ShapesDetector:
         return frozenset(f"{colour} {shape}" for colour in colours for shape in (*SHAPES, "blob"))
 
     def __call__(self, image: Image.Image, phrases: Sequence[str] = ()) -> list[Detection]:
-        return detect(image)
+        factor = max(image.size) // WORKING_SIDE
+        return detect(image.reduce(factor) if factor > 1 else image)
 
 
 class ShapesSegmenter:
