@@ -32,5 +32,3 @@ class PretendAccelerator(TorchDispatchMode):
             f"{operation} makes float64"
         )
         return result
-
-
