@@ -23,7 +23,7 @@ class FlowSampler:
 
     def stages(self) -> Iterator[Stage]:
         count, gates = self.settings.steps, self.settings.gates()
-        for index in range(count - max(1, round((self.settings.strength or 1) * count)), count):
+        for index in range(self.settings.first_step, count):
             sigma = self.sigmas[index]
             self._levels = sigma, self.sigmas[index + 1]
             yield Stage(Step(index, count, 1000 * sigma, 1 - sigma, sigma, gates[index]))

@@ -57,7 +57,7 @@ def choose_sampler(settings: Settings, config: Config) -> SamplerName:
 class DiffusionSampler:
     def __init__(self, config: Config, settings: Settings) -> None:
         name, count = choose_sampler(settings, config), settings.steps
-        first = count - max(1, round((settings.strength or 1) * count))
+        first = settings.first_step
         self._scheduler, self._gates = _scheduler(name, config, settings), settings.gates()
         self._indices = [*range(first, count)]
         # Dropped, and not skipped with `set_begin_index`: LMS and PNDM would count those steps as their history.
