@@ -8,6 +8,7 @@ from support import DATA, KITE, PETS, ROUNDING, gap, latents, levels_apart, load
 from reground import InputError, Pipeline, Region, SamplingError, Scene, Settings
 from reground.backbones.unet.network import UNet
 from reground.backbones.unet.samplers import DiffusionSampler
+from reground.engine.noise import noises
 from reground.spec.settings import SamplerName
 
 SAMPLERS = get_args(SamplerName)
@@ -30,7 +31,7 @@ def test_an_oracles_latent_is_recovered_unclipped(gligen, sampler):
     latent = sampler.start(torch.randn(clean.shape, generator=generator))
     for stage in sampler.stages():
         noise = (latent * stage.scale - stage.step.alpha * clean) / stage.step.sigma
-        latent = sampler.advance(latent, noise, [generator])
+        latent = sampler.advance(latent, noise, noises([generator], latent.shape[1:], latent.device))
     assert (latent - clean).abs().max() < 0.15
 
 

@@ -222,7 +222,7 @@ def test_multidiffusion(case, gligen):
             + 0.5 * parts.mean((2, 3), keepdim=True)
             + 7.5 * 0.02 * torch.arange(1.0, 4)[:, None, None, None]
         )
-        latent = sampler.advance(latent[None], regions.merge(guided)[None], [torch.Generator()])[0]
+        latent = sampler.advance(latent[None], regions.merge(guided)[None], iter(()))[0]
         timesteps.append(stage.step.timestep)
     assert timesteps == case["authors_code"]["timesteps"]
     assert_matches(torch.stack([latent[:, y, x] for y, x in case["cells_yx"]]), case["authors_code"]["latent_at_cells"])

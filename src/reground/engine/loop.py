@@ -1,6 +1,5 @@
 """The one sampling loop."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from reground.backbones.protocol import Backbone, Denoiser, Sampler, Step
 from reground.engine.guidance import Guidance
 from reground.engine.inpainting import restore_known, with_source
 from reground.engine.job import Job
+from reground.engine.noise import generator_for, noises
 from reground.engine.splitting import SplitDenoiser
 from reground.errors import SamplingError
 from reground.methods import Loss
@@ -44,17 +44,16 @@ def sample(model: Backbone, jobs: Sequence[Job], watchers: Sequence[Watcher] = (
     jobs = [with_source(model, job) for job in jobs]
     first = jobs[0]
     grid = first.frame.grid(model.traits.factor)
-    generators = [torch.Generator("cpu").manual_seed(_folded(job.seed)) for job in jobs]
-    noise = torch.stack(
-        [torch.randn(model.traits.channels, *grid, generator=g, dtype=torch.float32) for g in generators]
-    )
-    noise = noise.to(model.device)
+    generators, shape = [generator_for(job.seed) for job in jobs], (model.traits.channels, *grid)
+    noise = next(noises(generators, shape, model.device))
 
     denoiser = model.condition([job.conditioning for job in jobs], first.settings)
     guides = [Guidance(method, model, denoiser, jobs) for method in first.methods if isinstance(method, Loss)]
     splitter = next((method for method in first.methods if isinstance(method, Splitter)), None)
     predictor = SplitDenoiser(model, jobs, splitter, noise, generators) if splitter else denoiser
     sampler = model.sampler(first.settings if first.start is not None else first.settings.replace(strength=None), grid)
+    # A splitter draws from the same generators between the steps.
+    fresh_noise = noises(generators, shape, model.device, ahead=1 if splitter else first.settings.steps)
     inpainting = any(job.known for job in jobs)
 
     latents, starts = None, [job.start for job in jobs if job.start is not None]
@@ -68,7 +67,7 @@ def sample(model: Backbone, jobs: Sequence[Job], watchers: Sequence[Watcher] = (
             inputs = restore_known(jobs, inputs, noise, step)
             latents = inputs / scale
         prediction = predictor.predict(inputs, step)
-        latents = sampler.advance(latents, prediction, generators)
+        latents = sampler.advance(latents, prediction, fresh_noise)
         if begins:
             for watcher in watchers:
                 watcher(Moment(denoiser, sampler, inputs, prediction, step))
@@ -82,9 +81,3 @@ def sample(model: Backbone, jobs: Sequence[Job], watchers: Sequence[Watcher] = (
                 "dtype",
             )
     return restore_known(jobs, latents, noise, _CLEAN)
-
-
-def _folded(seed: int) -> int:
-    """PyTorch's CPU generator reads only the low 32 bits, so the others are mixed into them."""
-    high, low = divmod(seed, 2**32)
-    return low ^ zlib.crc32(high.to_bytes(8)) if high else low

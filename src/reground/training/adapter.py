@@ -67,7 +67,7 @@ def flow_errors(
     shares = (torch.randperm(count, generator=generator) + torch.rand(count, generator=generator)) / count
     sigmas = (SHIFT * shares / (1 + (SHIFT - 1) * shares)).to(latents.device)
     noise = torch.randn(latents.shape, generator=generator).to(latents.device)
-    context = model.transformer.context(texts, latents.device)
+    context = model.transformer.context(texts, (latents.shape[2], latents.shape[3]), latents.device)
     velocity = model.transformer(latents.lerp(noise, sigmas[:, None, None, None]), sigmas, context)
     return (velocity - (noise - latents)).square().mean((1, 2, 3)), sigmas
 

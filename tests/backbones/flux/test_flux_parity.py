@@ -99,7 +99,8 @@ def test_full_size_transformers_take_our_inputs(name, config, billions):
         prompt = Encoded(torch.empty(512, module.config.joint_attention_dim), torch.empty(768))
         latents, sigmas = torch.empty(1, module.config.in_channels, 48, 64), torch.empty(1)
     transformer = Transformer(BY_CLASS[name], module)
-    assert transformer(latents, sigmas, transformer.context([Texts(prompt)], latents.device)).shape == latents.shape
+    context = transformer.context([Texts(prompt)], latents.shape[2:], latents.device)
+    assert transformer(latents, sigmas, context).shape == latents.shape
     assert module.num_parameters() / 1e9 == pytest.approx(billions, abs=0.1)
 
 

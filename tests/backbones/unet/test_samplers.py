@@ -12,6 +12,7 @@ from support import KITE, gap, latents
 
 from reground import InputError, Pipeline, Settings
 from reground.backbones.unet.samplers import DiffusionSampler, choose_sampler
+from reground.engine.noise import noises
 
 WORDS = KITE.replace(regions=())
 UNEVEN = ("normal", "karras", "exponential", "sgm_uniform")
@@ -40,7 +41,7 @@ def denoise(config=SD, **settings):
         prediction = predictions[config.get("prediction_type", "epsilon")]
         assert gap(sampler.clean(inputs, prediction, step), CLEAN) < 1e-3
         seen.append((stage, inputs))
-        latent = sampler.advance(latent, prediction, [generator])
+        latent = sampler.advance(latent, prediction, noises([generator], latent.shape[1:], latent.device))
     return latent, seen
 
 
@@ -131,7 +132,7 @@ def test_uni_pc_keeps_a_change_that_guidance_made_between_steps():
         sampler, latent = DiffusionSampler(SD, Settings(sampler=name, steps=10)), NOISE
         for step, _, _ in sampler.stages():
             latent = latent + change * (step.index == 3)
-            latent = sampler.advance(latent, step.sigma * latent, [torch.Generator()])  # exact for Gaussian data
+            latent = sampler.advance(latent, step.sigma * latent, iter(()))  # exact for Gaussian data
         return latent
 
     moved = {name: float((result(name, 1) - result(name, 0)).mean()) for name in ("uni_pc", "dpmpp_2m")}

@@ -29,7 +29,7 @@ class FluxDenoiser:
         self._sigmas = model.sigmas(settings.steps, self._grid)
         self._regional = [image.hooks.regional(self._grid) for image in batch]
         self._phase: object = None
-        self._passes: list[tuple[list[int], Context]] = []
+        self._passes: list[tuple[Tensor, Context]] = []
 
     def predict(self, latents: Tensor, step: Step) -> Tensor:
         settings, count = self._settings, len(latents)
@@ -42,7 +42,7 @@ class FluxDenoiser:
         velocities = latents.new_empty((2 * count if guided else count, *latents.shape[1:]))
         for rows, context in self._passes:
             trim_heap(latents)
-            inputs, sigmas = latents[[row % count for row in rows]], latents.new_full((len(rows),), step.sigma)
+            inputs, sigmas = latents[rows % count], latents.new_full((len(rows),), step.sigma)
             velocities[rows] = self._model.transformer(inputs, sigmas, context, settings.embedded_guidance, target)
         if not guided:
             return velocities
@@ -54,7 +54,7 @@ class FluxDenoiser:
 
     def _plan(
         self, guided: bool, gate: float, regional: Sequence[RegionalPrompts | None]
-    ) -> list[tuple[list[int], Context]]:
+    ) -> list[tuple[Tensor, Context]]:
         """Which rows share a pass. Those that need no mask are kept from one, which would slow them."""
         model, alike = self._model, defaultdict(list)
         texts = [self._texts(image, gate, prompts) for image, prompts in zip(self._batch, regional, strict=True)]
@@ -63,7 +63,11 @@ class FluxDenoiser:
         for row, (prompt, _, pattern) in enumerate(texts):
             alike[len(prompt.states), len(pattern.bias) if pattern else 0].append(row)
         return [
-            (rows, model.transformer.context([texts[row] for row in rows], model.device)) for rows in alike.values()
+            (
+                torch.tensor(rows, device=model.device),
+                model.transformer.context([texts[row] for row in rows], self._grid, model.device),
+            )
+            for rows in alike.values()
         ]
 
     def _texts(self, image: Conditioning, gate: float, regional: RegionalPrompts | None) -> Texts:

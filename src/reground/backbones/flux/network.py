@@ -12,6 +12,7 @@ from reground.backbones.flux.attention import UNMASKED, Attention, Pattern, atte
 from reground.backbones.flux.families import Family
 from reground.backbones.flux.masks import with_texts
 from reground.backbones.flux.text import Encoded
+from reground.backbones.maps import Grid
 
 
 class Texts(NamedTuple):
@@ -26,7 +27,8 @@ class Context(NamedTuple):
     """A batch's texts, on the device. It serves every step."""
 
     states: Tensor
-    ids: Tensor
+    text_ids: Tensor
+    image_ids: Tensor
     pooled: Tensor | None
     mask: Tensor | Attention | None
 
@@ -36,7 +38,7 @@ class Transformer:
     family: Family
     module: Any
 
-    def context(self, batch: Sequence[Texts], device: torch.device) -> Context:
+    def context(self, batch: Sequence[Texts], grid: Grid, device: torch.device) -> Context:
         """Either all the images have a pattern, or none has and their prompts are equally long.
 
         The images share their position ids, so each text is padded to the longest in its place.
@@ -61,6 +63,7 @@ class Transformer:
         return Context(
             torch.stack(states).to(device, dtype),
             self.family.text_ids(torch.cat([torch.arange(slot) for slot in slots])).to(device),
+            self.family.image_ids(grid).to(device),
             torch.stack(pooled).to(device, dtype) if pooled else None,
             attention_mask(patterns, device, dtype) if patterns else unmasked,
         )
@@ -69,7 +72,6 @@ class Transformer:
         self, latents: Tensor, sigmas: Tensor, context: Context, guidance: float = 1.0, target: float = 0.0
     ) -> Tensor:
         """The float32 velocity of latents at the noise levels `sigmas`."""
-        grid = (latents.shape[2], latents.shape[3])
         scalars = (torch.full_like(sigmas, value) for value in (guidance, target))
         inputs = self.family.inputs(self.module.config, context.pooled, *scalars)
         if self.family.takes_masks:
@@ -78,8 +80,8 @@ class Transformer:
             hidden_states=latents.flatten(2).mT.to(context.states.dtype).contiguous(),
             encoder_hidden_states=context.states,
             timestep=sigmas,
-            img_ids=self.family.image_ids(grid).to(latents.device),
-            txt_ids=context.ids,
+            img_ids=context.image_ids,
+            txt_ids=context.text_ids,
             **inputs,
         ).sample
-        return tokens.float().mT.unflatten(2, grid)
+        return tokens.float().mT.unflatten(2, latents.shape[2:])

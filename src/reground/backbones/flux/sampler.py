@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from reground.backbones.protocol import Stage, Step
@@ -28,16 +27,15 @@ class FlowSampler:
             self._levels = sigma, self.sigmas[index + 1]
             yield Stage(Step(index, count, 1000 * sigma, 1 - sigma, sigma, gates[index]))
 
-    def advance(self, latents: Tensor, prediction: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
+    def advance(self, latents: Tensor, prediction: Tensor, noises: Iterator[Tensor]) -> Tensor:
         sigma, target = self._levels
         if self.settings.sampler == "euler":
             return latents + (target - sigma) * prediction
         # Ancestral: step past the next noise level, and come back to it with fresh noise.
         lower = target**2 / sigma
         scale = (1 - target) / (1 - lower)
-        noise = torch.stack([torch.randn(latents.shape[1:], generator=generator) for generator in generators])
         deviation = (target**2 - (scale * lower) ** 2) ** 0.5
-        return scale * (latents + (lower - sigma) * prediction) + deviation * noise.to(latents.device)
+        return scale * (latents + (lower - sigma) * prediction) + deviation * next(noises)
 
     def clean(self, inputs: Tensor, prediction: Tensor, step: Step) -> Tensor:
         return inputs - step.sigma * prediction

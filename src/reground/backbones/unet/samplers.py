@@ -1,12 +1,13 @@
 """diffusers' schedulers behind one interface that counts real steps."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import diffusers
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from reground.backbones.protocol import Stage, Step
 from reground.errors import InputError
@@ -73,7 +74,6 @@ class DiffusionSampler:
         if hasattr(self._scheduler, "set_begin_index"):
             self._scheduler.set_begin_index(0)  # or it would look for the timestep, which may occur twice
             self._scheduler.num_inference_steps -= first
-        self._takes_generator = "generator" in inspect.signature(self._scheduler.step).parameters
 
     def start(self, noise: Tensor) -> Tensor:
         return noise * float(self._scheduler.init_noise_sigma)
@@ -88,14 +88,14 @@ class DiffusionSampler:
             self._position = position
             yield Stage(step, position == 0 or index > self._indices[0], scale)
 
-    def advance(self, latents: Tensor, prediction: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
+    def advance(self, latents: Tensor, prediction: Tensor, noises: Iterator[Tensor]) -> Tensor:
         scheduler, position = self._scheduler, self._position
         if getattr(scheduler, "last_sample", None) is not None:
             # UniPC's corrector redoes the last step from its start, which would undo guidance and inpainting.
             growth = ((1 - self._alpha_bar(position - 1)) / (1 - self._alpha_bar(position))) ** 0.5
             scheduler.last_sample = scheduler.last_sample + growth * (latents - self._latest)
-        noise = {"generator": list(generators)} if self._takes_generator else {}
-        self._latest: Tensor = scheduler.step(prediction, scheduler.timesteps[position], latents, **noise).prev_sample
+        with _GivenNoise(noises):
+            self._latest: Tensor = scheduler.step(prediction, scheduler.timesteps[position], latents).prev_sample
         return self._latest
 
     def clean(self, inputs: Tensor, prediction: Tensor, step: Step) -> Tensor:
@@ -110,6 +110,16 @@ class DiffusionSampler:
         if hasattr(self._scheduler, "sigmas"):  # these may lie between two timesteps
             return 1 / (1 + float(self._scheduler.sigmas[position]) ** 2)
         return float(self._scheduler.alphas_cumprod[self._scheduler.timesteps[position]])
+
+
+class _GivenNoise(TorchFunctionMode):
+    """Answers a scheduler's `torch.randn`. Most take no noise, only generators, and would copy it over at each step."""
+
+    def __init__(self, noises: Iterator[Tensor]) -> None:
+        self._noises = noises
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return next(self._noises) if function is torch.randn else function(*args, **(kwargs or {}))
 
 
 def _scheduler(name: SamplerName, config: Config, settings: Settings) -> Any:
