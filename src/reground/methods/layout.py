@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from reground.backbones.maps import Grid
@@ -75,10 +74,11 @@ class Layout:
     bindings: tuple[Binding, ...] = ()
     stack: tuple[Area, ...] = ()  # the drawn and the kept regions, farthest first
     length: int = 0  # of the prompt, in tokens
+    _covers: dict[tuple[Area, Grid], Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def cover(self, area: Area, grid: Grid) -> Tensor:
         """The share of each cell in which a region shows, on the CPU."""
-        return _cover(area.pixels & ~self._nearer[area], grid)
+        return self._shares(area, grid)[0]
 
     def front(self, area: Area, grid: Grid) -> Tensor:
         """The cells in which a region shows, on the CPU. One too small for any gets the cell that it covers most."""
@@ -87,8 +87,15 @@ class Layout:
 
     def hidden(self, area: Area, grid: Grid) -> Tensor:
         """The cells that belong to nearer regions, and in which those overlap it. On the CPU."""
-        nearer = self._nearer[area]
-        return (_cover(nearer, grid) >= LEAST_COVER) & (_cover(area.pixels & nearer, grid) > LEAST_OVERLAP)
+        _, nearer, overlap = self._shares(area, grid)
+        return (nearer >= LEAST_COVER) & (overlap > LEAST_OVERLAP)
+
+    def _shares(self, area: Area, grid: Grid) -> Tensor:
+        """Each cell's share in which the region shows, in which nearer ones lie, and in which they cover it."""
+        if (area, grid) not in self._covers:
+            nearer = self._nearer[area]
+            self._covers[area, grid] = _cover(torch.stack([area.pixels & ~nearer, nearer, area.pixels & nearer]), grid)
+        return self._covers[area, grid]
 
     @cached_property
     def _nearer(self) -> dict[Area, Tensor]:
@@ -121,4 +128,14 @@ def _mask_cells(mask: str, grid: Grid) -> Tensor:
 
 
 def _cover(pixels: Tensor, grid: Grid) -> Tensor:
-    return F.adaptive_avg_pool2d(pixels[None].float(), grid)[0]
+    """Adaptive average pooling of boolean pixels. As two matrix products, it is several times as fast."""
+    rows, columns = (_windows(side, cells) for side, cells in zip(pixels.shape[-2:], grid, strict=True))
+    return rows @ pixels.view(torch.uint8).clamp(max=1).float() @ columns.T / rows.sum(1, keepdim=True) / columns.sum(1)
+
+
+@lru_cache(64)
+@torch.inference_mode(False)
+def _windows(side: int, cells: int) -> Tensor:
+    """(cells, side): 1 where a pixel touches a cell."""
+    pixel, cell = torch.arange(side), torch.arange(cells)[:, None]
+    return (((pixel + 1) * cells > cell * side) & (pixel * cells < (cell + 1) * side)).float()
