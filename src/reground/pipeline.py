@@ -10,7 +10,7 @@ import torch
 
 from reground.backbones.loading import load_model
 from reground.backbones.protocol import Backbone
-from reground.engine.batching import batches
+from reground.engine.batching import groups
 from reground.engine.job import Job
 from reground.engine.loop import Watcher
 from reground.engine.preparation import prepare
@@ -121,11 +121,11 @@ class Pipeline:
             raise InputError(f"The batch size is {batch_size}. Use 1 or more.")
         if attention and not self.model.traits.layers:
             raise InputError("This kind of model has no cross-attention maps to record. Do without them.", "attention")
-        for batch in batches(self.model, jobs, batch_size):
-            self.check_classes(batch[0].settings)
-            detector = self.detector if batch[0].settings.verify else None
-            attempts = Renderer(self.model, detector, attention, watcher).render(batch, progress)
-            yield from (self._result(job, attempt, attention) for job, attempt in zip(batch, attempts, strict=True))
+        for group, size in groups(self.model, jobs, batch_size):
+            self.check_classes(group[0].settings)
+            detector = self.detector if group[0].settings.verify else None
+            attempts = Renderer(self.model, size, detector, attention, watcher).render(group, progress)
+            yield from (self._result(job, attempt, attention) for job, attempt in zip(group, attempts, strict=True))
 
     def _result(self, job: Job, attempt: Attempt, attention: bool) -> Result:
         lacking = dict.fromkeys(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import FIGURES, levels_apart
 
-from reground import ModelError, Pipeline
+from reground import ModelError, Pipeline, Settings
 from reground.verification.checking import check_image
 from reground.verification.detection import Detection
 from reground.verification.shapes import ShapesDetector, detect
@@ -58,6 +58,17 @@ def test_only_the_failed_images_of_a_batch_are_drawn_again(shapes):
     results = list(with_detector(shapes, Fussy(rejections=2)).stream([easy, FIGURES], seed=0, attempts=4))
     assert [result.verification.attempts for result in results] == [1, 2]
     assert levels_apart(results[0].image, shapes(easy, seed=0).image) <= 1
+
+
+def test_the_failed_images_of_several_batches_share_one(shapes):
+    easy, sizes = FIGURES.replace(prompt="a red circle on snow", regions=FIGURES.regions[:1]), []
+    pipeline = with_detector(shapes, Fussy(rejections=4))
+    jobs = [
+        pipeline.prepare(scene, Settings(seed=0, attempts=2), index) for index, scene in enumerate([easy, FIGURES] * 2)
+    ]
+    results = pipeline.run(jobs, batch_size=2, watcher=lambda at: at.step.index or sizes.append(len(at.latents)))
+    assert [(result.seed, result.verification.attempts) for result in results] == [(0, 1), (1, 2), (2, 1), (3, 2)]
+    assert sizes == [2, 2, 2]
 
 
 def test_the_command_reports_each_region_and_exits_with_3_for_a_miss(reground):

@@ -1,4 +1,4 @@
-"""From one batch of jobs to images: sampling, decoding, the safety checker, verification, retries, upscaling."""
+"""From a group of jobs to images: sampling, decoding, the safety checker, verification, retries, upscaling."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -45,6 +45,7 @@ class Attempt:
 @dataclass(frozen=True)
 class Renderer:
     model: Backbone
+    batch_size: int
     detector: Detector | None
     attention: bool
     watcher: Watcher | None = None
@@ -56,7 +57,7 @@ class Renderer:
         return [self._upscaled(job, None if _only_enlarges(job) else next(best)) for job in jobs]
 
     def _best_attempts(self, jobs: Sequence[Job], progress: StepCallback | None) -> list[Attempt]:
-        """Images that fail are drawn again, in a batch of their own, around the regions that were found."""
+        """Images that fail are drawn again, in batches of their own, around the regions that were found."""
         best, made = self._attempt(jobs, progress), [1] * len(jobs)
         for number in range(1, jobs[0].settings.attempts):
             retries = {
@@ -71,6 +72,10 @@ class Renderer:
         return [attempt.after(count) for attempt, count in zip(best, made, strict=True)]
 
     def _attempt(self, jobs: Sequence[Job], progress: StepCallback | None = None) -> list[Attempt]:
+        batches = (jobs[start : start + self.batch_size] for start in range(0, len(jobs), self.batch_size))
+        return [attempt for batch in batches for attempt in self._draw(batch, progress)]
+
+    def _draw(self, jobs: Sequence[Job], progress: StepCallback | None) -> list[Attempt]:
         record = AttentionRecord(self.model.traits.layers)
         watchers: list[Watcher] = list(filter(None, [record if self.attention else None, self.watcher]))
         if progress:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import torch
 
-from reground.engine.batching import batches
+from reground.engine.batching import groups
 from reground.engine.job import Job
 from reground.errors import SamplingError
 from reground.pipeline import Pipeline
@@ -37,8 +37,8 @@ class Worker(ABC, Generic[Config]):
     def keep(self, chunk: Chunk, index: int, result: Result) -> Entry:
         """Save what is wanted of a result, and say what to record."""
 
-    def sample(self, jobs: Sequence[Job]) -> Iterator[Result]:
-        return self.pipeline.run(jobs, batch_size=len(jobs))
+    def sample(self, jobs: Sequence[Job], batch_size: int) -> Iterator[Result]:
+        return self.pipeline.run(jobs, batch_size=batch_size)
 
     def __call__(self, chunk: Chunk, progress: Progress | None = None) -> None:
         entries = chunk.entries()
@@ -56,22 +56,23 @@ class Worker(ABC, Generic[Config]):
 
     def _batches(self, jobs: Iterable[Job]) -> Iterator[tuple[list[Result], Meter]]:
         """A batch that runs out of device memory is halved, and so are all after it."""
-        for batch in batches(self.pipeline.model, jobs, self.batch_size):
-            if len(batch) <= (self.batch_size or len(batch)) and (made := self._attempt(batch)):
+        for group, size in groups(self.pipeline.model, jobs, self.batch_size):
+            size = min(size, len(group))
+            if size <= (self.batch_size or size) and (made := self._attempt(group, size)):
                 yield made
             else:
-                yield from self._batches(batch)
+                yield from self._batches(group)
 
-    def _attempt(self, batch: Sequence[Job]) -> tuple[list[Result], Meter] | None:
+    def _attempt(self, jobs: Sequence[Job], batch_size: int) -> tuple[list[Result], Meter] | None:
         try:
             with Meter(self.pipeline.model.device) as meter:
-                return list(self.sample(batch)), meter
+                return list(self.sample(jobs, batch_size)), meter
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says it
                 raise
-            if len(batch) == 1:
+            if batch_size == 1:
                 raise SamplingError(
                     "The device has too little memory for one image. Try offloading, or a tiled VAE.", "offload"
                 ) from None
-        self.batch_size = len(batch) // 2
+        self.batch_size = batch_size // 2
         return None
