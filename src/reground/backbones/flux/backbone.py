@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import diffusers
 import numpy as np
 import torch
-from diffusers import FlowMatchEulerDiscreteScheduler
 from PIL import Image
 from torch import Tensor
 
@@ -115,7 +115,7 @@ class FluxBackbone:
 
     def sigmas(self, steps: int, grid: Grid) -> list[float]:
         """Each step's noise level, and then 0."""
-        scheduler = FlowMatchEulerDiscreteScheduler.from_config(dict(self.schedule))
+        scheduler = diffusers.FlowMatchEulerDiscreteScheduler.from_config(dict(self.schedule))
         mu = self.transformer.family.mu(self.schedule, grid[0] * grid[1], steps)
         scheduler.set_timesteps(sigmas=np.linspace(1, 1 / steps, steps), mu=mu)
         return scheduler.sigmas.tolist()

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import diffusers
 import torch
-from diffusers import FlowMatchEulerDiscreteScheduler
 
 from reground.backbones.defaults import read_defaults
 from reground.backbones.flux import adapters
@@ -63,7 +62,7 @@ def load_flux_backbone(source: ModelSource, device: str | torch.device | None, o
         )
     with reading(folder):
         text = family.load_text(checkpoint)
-        schedule = FlowMatchEulerDiscreteScheduler.from_config(family.load_schedule(checkpoint)).config
+        schedule = diffusers.FlowMatchEulerDiscreteScheduler.from_config(family.load_schedule(checkpoint)).config
     _merge(transformer, text, [*files, (grounding, 1.0)] if grounding else files)
 
     index = next(map(read_config, sorted(folder.glob("*model_index.json"))), {})
