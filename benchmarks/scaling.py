@@ -162,6 +162,9 @@ class Chat(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps({"choices": [{"finish_reason": "stop", "message": message}]}).encode())
 
+    def log_message(self, *_: object) -> None:
+        pass
+
 
 def plan(scale: int) -> Commands:
     Path("prompts.txt").write_text("".join(f"a circle in room {at}\n" for at in range(50 * scale)))
