@@ -4,10 +4,13 @@ import json
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from support import DATA
+
+from reground.evaluation.average_precision import class_precisions
 
 EXCERPT = DATA / "benchmarks" / "coco"
 TRUTH, RESULTS = (json.loads((EXCERPT / name).read_text()) for name in ("instances_val2014.json", "results.json"))
@@ -97,3 +100,22 @@ def test_a_difference_is_paired_and_has_the_interval_of_a_share(score, reground)
         "evaluate", "detections", "--truth=truth.json", "--detections=detections.json", "--against=against.json"
     )[1]
     assert {"ap 1.0", '"dog": ap 1.0, ap50 1.0, ap75 1.0', "difference in ap +1.0000"} < set(output.splitlines())
+
+
+def test_leaving_images_out_scores_as_a_truth_without_them_does():
+    rng = Random(0)
+
+    def boxes(count):
+        return [
+            {"image_id": rng.randrange(6), "category_id": rng.randrange(2), "score": rng.randrange(5)}
+            | {"bbox": [rng.randrange(6), rng.randrange(6), 20, 20]}
+            for _ in range(count)
+        ]
+
+    truth = {"images": [{"id": at} for at in range(6)], "categories": [{"id": 0}, {"id": 1}], "annotations": boxes(20)}
+    results, groups = boxes(50), [{0, 3}, {1}, set(range(6))]
+    whole, *parts = class_precisions(truth, results, groups)
+    for group, part in zip(groups, parts, strict=True):
+        rest = truth | {"images": [image for image in truth["images"] if image["id"] not in group]}
+        np.testing.assert_array_equal(part, next(class_precisions(rest, results)))
+        assert not np.array_equal(part, whole)

@@ -1,6 +1,7 @@
 """COCO's average precision: the papers' "YOLO score", for any detector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,16 @@ from reground.spec.boxes import Box, in_pixels
 from reground.verification.detection import Detection
 
 Coco = dict[str, Any]
+Table = NDArray[np.float64]  # a row of `SCORES` for each category, which is NaN without a true box
 SCORES = ("ap", "ap50", "ap75")
 
 
 def average_precision(truth: Coco, results: Sequence[Coco]) -> Scores:
-    return dict(zip(SCORES, np.nanmean(class_precisions(truth, results), axis=0).tolist(), strict=True))
+    return dict(zip(SCORES, np.nanmean(next(class_precisions(truth, results)), axis=0).tolist(), strict=True))
 
 
-def class_precisions(truth: Coco, results: Sequence[Coco]) -> NDArray[np.float64]:
-    """A row of `SCORES` for each category, over the images that `truth` lists. It is NaN without a true box."""
+def class_precisions(truth: Coco, results: Sequence[Coco], without: Iterable[set[Any]] = ()) -> Iterator[Table]:
+    """A table over the images that `truth` lists, and then one `without` each of these sets of image ids."""
     from faster_coco_eval import COCO, COCOeval_faster  # slow to import
 
     # The evaluator wants whole-number ids from 1 and an area, which not every export has.
@@ -45,15 +47,21 @@ def class_precisions(truth: Coco, results: Sequence[Coco]) -> NDArray[np.float64
             {key: [{"id": at} for at in ids.values()] for key, ids in lists.items()} | {"annotations": annotations}
         )
 
-    if not images:
-        return np.full((len(classes), len(SCORES)), np.nan)
-    evaluation = COCOeval_faster(indexed(truth["annotations"]), indexed(results), "bbox")
+    class Evaluation(COCOeval_faster):
+        computeIoU = cache(COCOeval_faster.computeIoU)  # most of a pass, and the same whichever images are left out
+
+    evaluation = Evaluation(indexed(truth["annotations"]), indexed(results), "bbox")
     evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [100]
-    evaluation.evaluate()
-    evaluation.accumulate()
-    by_iou = np.asarray(evaluation.eval["precision"])[..., 0, 0].mean(1)  # (IoU 0.5, 0.55, ... 0.95; classes)
-    scores = np.stack([by_iou.mean(0), by_iou[0], by_iou[5]], axis=1)
-    return np.where(scores < 0, np.nan, scores)
+    for left_out in (set(), *without):
+        evaluation.params.imgIds = [at for number, at in images.items() if number not in left_out]
+        if not evaluation.params.imgIds:
+            yield np.full((len(classes), len(SCORES)), np.nan)
+            continue
+        evaluation.evaluate()
+        evaluation.accumulate()
+        by_iou = np.asarray(evaluation.eval["precision"])[..., 0, 0].mean(1)  # (IoU 0.5, 0.55, ... 0.95; classes)
+        scores = np.stack([by_iou.mean(0), by_iou[0], by_iou[5]], axis=1)
+        yield np.where(scores < 0, np.nan, scores)
 
 
 def coco_truth(cases: Sequence[Case], sizes: Sequence[tuple[int, int]]) -> Coco:

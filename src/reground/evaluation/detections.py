@@ -8,10 +8,9 @@ from random import Random
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from reground.errors import InputError
-from reground.evaluation.average_precision import SCORES, Coco, class_precisions
+from reground.evaluation.average_precision import SCORES, Coco, Table, class_precisions
 from reground.evaluation.benchmark import reading
 from reground.formats.files import parse_any_json, read_bytes, read_json
 from reground.spec.values import quoted
@@ -27,22 +26,24 @@ def score_detections(truth: Path, detections: Path, against: Path | None = None)
     """
     labelled = _read_truth(truth)
     results = [_read_results(path, labelled, truth) for path in (detections, against) if path]
-    scores = _with_mean(class_precisions(labelled, results[0]))
+    groups = _jackknife_groups(labelled) if against else []
+    tables = [[*class_precisions(labelled, found, groups)] for found in results]
+    scores = _with_mean(tables[0][0])
     report = _by_class(labelled, scores, scores.tolist())
     if against:
-        difference = scores - _with_mean(class_precisions(labelled, results[1]))
-        margins = _jackknife_margins(labelled, *results)
+        difference = scores - _with_mean(tables[1][0])
+        margins = _jackknife_margins([_with_mean(ours - theirs) for ours, theirs in zip(*tables, strict=True)][1:])
         cells = [list(map(_estimate, *row)) for row in zip(difference.tolist(), margins.tolist(), strict=True)]
         report["difference"] = _by_class(labelled, scores, cells)
     return report
 
 
-def _with_mean(classes: NDArray[np.float64]) -> NDArray[np.float64]:
+def _with_mean(classes: Table) -> Table:
     """A first row for the mean over the classes that have a true box."""
     return np.vstack([np.ma.masked_invalid(classes).mean(0).filled(np.nan), classes])
 
 
-def _by_class(truth: Coco, scores: NDArray[np.float64], cells: Sequence[Sequence[Any]]) -> dict[str, Any]:
+def _by_class(truth: Coco, scores: Table, cells: Sequence[Sequence[Any]]) -> dict[str, Any]:
     mean, *rows = (dict(zip(SCORES, row, strict=True)) for row in cells)
     counts = Counter(category.get("name") for category in truth["categories"])
     names = [
@@ -52,16 +53,18 @@ def _by_class(truth: Coco, scores: NDArray[np.float64], cells: Sequence[Sequence
     return mean | {"classes": {name: row for name, row, ap in zip(names, rows, scores[1:, 0], strict=True) if ap >= 0}}
 
 
-def _jackknife_margins(truth: Coco, results: Sequence[Coco], others: Sequence[Coco]) -> NDArray[np.float64]:
-    """Half of each difference's interval. A bootstrap would run the evaluator 2,000 times, and this runs it 40."""
-    from scipy.stats import t  # slow to import
+def _jackknife_groups(truth: Coco) -> list[set[Any]]:
+    """A bootstrap would run the evaluator 2,000 times, and leaving out each of these runs it 40."""
+    ids = [image["id"] for image in Random(0).sample(truth["images"], len(truth["images"]))]
+    return [set(ids[start::JACKKNIFE_GROUPS]) for start in range(min(JACKKNIFE_GROUPS, len(ids)))]
 
-    images = Random(0).sample(truth["images"], len(truth["images"]))
-    groups, differences = min(JACKKNIFE_GROUPS, len(images)), []
-    for group in range(groups):
-        rest = truth | {"images": [image for at, image in enumerate(images) if at % groups != group]}
-        differences.append(_with_mean(class_precisions(rest, results) - class_precisions(rest, others)))
-    return t.ppf(0.975, groups - 1) * np.sqrt((groups - 1) * np.var(differences, axis=0))
+
+def _jackknife_margins(differences: Sequence[Table]) -> Table:
+    """Half of each difference's interval, from its value without each group."""
+    from scipy.special import stdtrit  # Student's t, without the slow import of scipy.stats
+
+    freedom = len(differences) - 1
+    return stdtrit(freedom, 0.975) * np.sqrt(freedom * np.var(differences, axis=0))
 
 
 def _estimate(value: float, margin: float) -> dict[str, Any]:
