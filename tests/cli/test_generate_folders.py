@@ -106,8 +106,8 @@ def test_a_photo_stays_a_path_and_is_decoded_once_for_each_image(reground, monke
     Path("photos").mkdir()
     for number in range(3):
         Image.new("RGB", (300, 200), (number, 200, 200)).save(f"photos/{number}.jpg")
-    decoded, read = [], rasters.read_picture
-    monkeypatch.setattr(rasters, "read_picture", lambda path: decoded.append(Path(path).name) or read(path))
+    decoded, read = [], rasters._read
+    monkeypatch.setattr(rasters, "_read", lambda path: decoded.append(Path(path).name) or read(path))
     scenes = [FIGURES.replace(source_image=f"photos/{number}.jpg") for number in range(3)]
     write_scene_lines(Path("lists/scenes.jsonl"), scenes, overwrite=False)
     assert ('"source_image": "../photos/0.jpg"' in Path("lists/scenes.jsonl").read_text(), decoded) == (True, [])

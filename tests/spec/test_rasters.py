@@ -101,8 +101,8 @@ def test_heic_is_read_where_its_library_is_installed(tmp_path):
 
 def test_a_linked_photo_is_decoded_once_and_must_not_change(tmp_path, monkeypatch):
     drawing("RGB").save(tmp_path / "a.png")
-    reads, read = [], rasters.read_picture
-    monkeypatch.setattr(rasters, "read_picture", lambda source: reads.append(source) or read(source))
+    reads, read = [], rasters._read
+    monkeypatch.setattr(rasters, "_read", lambda source: reads.append(source) or read(source))
     photo = rasters.link_photo(tmp_path / "a.png")
     assert (photo, rasters.size_of(photo), reads) == (str(tmp_path / "a.png"), (64, 64), [])
     rasters.decode(photo).paste("red", (0, 0, 64, 64))
@@ -112,3 +112,14 @@ def test_a_linked_photo_is_decoded_once_and_must_not_change(tmp_path, monkeypatc
     drawing("L").save(tmp_path / "a.png")
     with pytest.raises(InputError, match="was changed"):
         rasters.decode(photo)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P", "I;16"])
+def test_reading_as_rgb_drops_only_the_transparency(tmp_path, mode):
+    Image.fromarray(LEVELS.astype("uint8")).convert(mode).save(path := tmp_path / "a.png")
+    assert rasters.read_rgb(path).tobytes() == rasters.read_picture(path).convert("RGB").tobytes()
+
+
+def test_a_photo_keeps_a_colour_that_stands_for_transparent(tmp_path):
+    Image.new("RGB", (4, 4), "red").save(path := tmp_path / "a.png", transparency=(255, 0, 0))
+    assert rasters.decode(rasters.link_photo(path)).getpixel((0, 0)) == (255, 0, 0, 0)

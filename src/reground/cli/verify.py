@@ -10,7 +10,7 @@ from reground.cli.scene_flags import add_box_arguments
 from reground.errors import InputError
 from reground.formats.images import check_image_path, read_record, write_image
 from reground.formats.scenes import read_one_scene
-from reground.spec.rasters import read_picture, upright_size
+from reground.spec.rasters import read_rgb, upright_size
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 
@@ -44,9 +44,7 @@ def run(options: Namespace) -> int:
     choices = {name: getattr(options, name) for name in ("detector", "threshold", "allow_extras", "classes", "device")}
     report = verify(options.picture, scene, **choices)
     if overlay:
-        write_image(
-            report.overlay(read_picture(options.picture).convert("RGB"), scene), overlay, overwrite=options.force
-        )
+        write_image(report.overlay(read_rgb(options.picture), scene), overlay, overwrite=options.force)
     if report.passed is None:
         warn([f"{report.detector} cannot check every region. Reword those marked unchecked, or use another detector."])
     if options.json:

@@ -13,7 +13,7 @@ from reground.formats.drawing import LEGIBLE_SIDE, contact_sheet, draw_regions
 from reground.runs.chunk import Chunk, entries_of
 from reground.spec.boxes import in_fractions
 from reground.spec.prompts import escape
-from reground.spec.rasters import read_picture
+from reground.spec.rasters import read_rgb
 from reground.spec.scene import Region, Scene
 
 SHEET_IMAGES, SHEET_COLUMNS = 24, 6
@@ -50,7 +50,7 @@ def sheet(images: Sequence[Annotated]) -> bytes:
             Region(phrase=escape(label.name), box=in_fractions(label.box, image.size or (1, 1)))
             for label in image.labels
         ]
-        small = ImageOps.contain(read_picture(image.picture).convert("RGB"), (LEGIBLE_SIDE, LEGIBLE_SIDE))
+        small = ImageOps.contain(read_rgb(image.picture), (LEGIBLE_SIDE, LEGIBLE_SIDE))
         drawn = draw_regions(small, Scene(prompt="", regions=regions))
         panels.append(ImageOps.pad(drawn, (LEGIBLE_SIDE, LEGIBLE_SIDE), color="white"))
     rows = [panels[at : at + SHEET_COLUMNS] for at in range(0, len(panels), SHEET_COLUMNS)]

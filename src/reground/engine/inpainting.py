@@ -13,7 +13,7 @@ from reground.engine.compositing import LEAST_OUTLIER, as_image, as_levels, back
 from reground.engine.job import Job, Source
 from reground.spec import rasters
 from reground.spec.boxes import clipped, in_fractions, in_pixels
-from reground.spec.painting import painted_pixels
+from reground.spec.painting import blank, painted_pixels
 from reground.spec.phrases import words_of
 
 ERASE_NOISE = 2.0  # erased cells follow a smooth fill while sigma is this many times alpha. Then the model adds detail
@@ -23,16 +23,19 @@ def with_source(model: Backbone, job: Job) -> Job:
     """The job with its source image, if it has one, on the canvas and in the latent space."""
     if not job.scene.source_image or job.start is not None:
         return job
-    picture, anew = rasters.decode(job.scene.source_image).convert("RGB"), (job.settings.strength or 1) == 1
+    picture, anew = rasters.decode(job.scene.source_image), (job.settings.strength or 1) == 1
+    picture = picture if picture.mode == "RGB" else picture.convert("RGB")
     painted = painted_pixels(job.scene, picture.size)
     if anew:  # what is painted over has no effect, so a saved image need not hold it
-        picture.paste(0, mask=painted)
+        blank(picture, painted)
 
     def on_canvas(image: Image.Image) -> Tensor:
         return as_levels(job.frame.image(image, Image.Resampling.BILINEAR))
 
     levels, hole = on_canvas(picture), on_canvas(painted)[0] > 0
-    erased = hole & (on_canvas(painted_pixels(job.scene, picture.size, ["draw"]))[0] == 0)
+    erased = torch.zeros_like(hole)
+    if any(region.action == "erase" for region in job.scene.regions):
+        erased = hole & (on_canvas(painted_pixels(job.scene, picture.size, ["draw"]))[0] == 0)
     background, _ = background_around(levels, hole)
     start = background.where(hole if anew else erased, levels)
     if anew and (plain := _stand_in(model, job, background[:, hole])) is not None:

@@ -92,7 +92,7 @@ class EvaluationWorker(Worker[Scoring]):
             return super().__call__(chunk, progress)
         entries = {}
         for index in sorted(set(chunk.indices) - set(chunk.entries())):
-            image = rasters.read_picture(chunk.origin[index]).convert("RGB")
+            image = rasters.read_rgb(chunk.origin[index])
             entries[index] = asdict(self.scorer(self._cases[index % len(self._cases)], image)) | {"file": None}
             save_sample(chunk.folder, index, image)
         chunk.write(entries)

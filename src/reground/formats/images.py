@@ -13,7 +13,7 @@ from reground.formats.files import check_writable, parse_json, write_bytes
 from reground.formats.parameters import parameters
 from reground.formats.record import Record
 from reground.spec import rasters
-from reground.spec.painting import painted_pixels
+from reground.spec.painting import blank, painted_pixels
 from reground.spec.scene import Scene
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
@@ -68,7 +68,7 @@ def _stored(record: Record, lossless: bool, folder: Path, embed_pictures: bool) 
 def _with_painted_pixels_blank(scene: Scene) -> Scene:
     """What was erased or painted over had no effect on the image, and may be what its maker wanted gone."""
     source = rasters.decode(scene.source_image or "")
-    source.paste(0, mask=painted_pixels(scene, source.size))
+    blank(source, painted_pixels(scene, source.size))
     return scene.replace(source_image=source)
 
 

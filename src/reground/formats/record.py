@@ -8,7 +8,7 @@ from pydantic import model_validator
 from reground.formats import legacy
 from reground.formats.paths import picture_fields, refuse_paths, resolve_paths
 from reground.spec import rasters
-from reground.spec.painting import painted_pixels
+from reground.spec.painting import blank, painted_pixels
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import ModelSource
@@ -101,7 +101,7 @@ def _same_picture(stored: str, given: str, field: str, scene: Scene) -> bool:
         return rasters.same_picture(stored, given)
     ours, theirs = rasters.decode(stored), rasters.decode(given)
     for image in (ours, theirs):
-        image.paste(0, mask=painted_pixels(scene, image.size))
+        blank(image, painted_pixels(scene, image.size))
     return (ours.size, ours.tobytes()) == (theirs.size, theirs.tobytes())
 
 

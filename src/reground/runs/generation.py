@@ -16,7 +16,7 @@ from reground.formats.images import check_image_path, read_record, stored_fields
 from reground.runs.chunk import Chunk, Entry, chunks_of
 from reground.runs.folder import Shard, check_folder, claim_folder, recorded_run, working
 from reground.runs.identity import digest
-from reground.spec.rasters import is_whole, read_picture
+from reground.spec.rasters import is_whole, read_rgb
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings, first_seed
 from reground.spec.source import ModelSource
@@ -133,7 +133,7 @@ class Generation(ExitStack):
             from reground.formats.drawing import draw_regions  # slow to import
 
             draw = verification_of(entry).overlay if "verification" in entry else draw_regions
-            overlay = draw(read_picture(target.path).convert("RGB"), target.scene)
+            overlay = draw(read_rgb(target.path), target.scene)
             write_image(overlay, target.beside("overlay"), overwrite=False)
 
     def _starts_afresh(self) -> bool:

@@ -20,17 +20,23 @@ def painted_pixels(scene: Scene, size: tuple[int, int], actions: Collection[str]
     painted = Image.new("L", size, 255 * (len(kept) == len(placed) and "draw" in actions))
     if len(kept) == len(placed):
         for region, box in kept:
-            _fill(painted, region, box, 0)
+            painted.paste(0, *_pixels(region, box, size))
     for region, box in placed:
         if region.action in actions:
-            layer = Image.new("L", size) if kept else painted
-            _fill(layer, region, box, 255)
+            (left, top, right, bottom), mask = _pixels(region, box, size)
+            layer = mask or Image.new("1", (right - left, bottom - top), 1)
             for other, other_box in kept:
                 if not _in_front(region, box, other, other_box):
-                    _fill(layer, other, other_box, 0)
-            if kept:
-                painted.paste(255, mask=layer)
+                    (x0, y0, x1, y1), mask = _pixels(other, other_box, size)
+                    layer.paste(0, (x0 - left, y0 - top, x1 - left, y1 - top), mask)
+            painted.paste(255, (left, top), layer)
     return painted
+
+
+def blank(picture: Image.Image, painted: Image.Image) -> None:
+    """Make the painted pixels black, in place."""
+    if bounds := painted.getbbox():
+        picture.paste(0, bounds, painted.crop(bounds))
 
 
 def is_hidden(scene: Scene, index: int, share: float) -> bool:
@@ -50,9 +56,9 @@ def _in_front(region: Region, box: Box, kept: Region, kept_box: Box) -> bool:
     return region.layer > kept.layer or (region.layer == kept.layer and within and area(box) < area(kept_box))
 
 
-def _fill(image: Image.Image, region: Region, box: Box, level: int) -> None:
+def _pixels(region: Region, box: Box, size: tuple[int, int]) -> tuple[tuple[int, int, int, int], Image.Image | None]:
+    """The rectangle that holds a region, and a mask of that size if the region does not fill it."""
     if region.mask:
-        image.paste(level, mask=rasters.decode(region.mask).resize(image.size, Image.Resampling.NEAREST))
-    else:
-        x0, y0, x1, y1 = in_pixels(box, image.size)
-        image.paste(level, (math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)))
+        return (0, 0, *size), rasters.decode(region.mask).resize(size, Image.Resampling.NEAREST)
+    x0, y0, x1, y1 = in_pixels(box, size)
+    return (math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)), None

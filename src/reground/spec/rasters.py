@@ -129,8 +129,21 @@ def _within_limit(image: Image.Image) -> Image.Image:
 
 def read_picture(source: Source | BinaryIO) -> Image.Image:
     """As upright RGBA."""
+    picture = _read(source)
+    return picture if picture.mode == "RGBA" else picture.convert("RGBA")
+
+
+def read_rgb(source: Source) -> Image.Image:
+    """As upright RGB. What is transparent shows its own colour."""
+    picture = _read(source)
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _read(source: Source | BinaryIO) -> Image.Image:
+    """Upright, as RGB if it is stored so, and otherwise as RGBA. A photo is too large to convert there and back."""
     with opened(source) as image:
-        return _in_8_bits(ImageOps.exif_transpose(image) if _orientation(image) > 1 else image).convert("RGBA")
+        upright = _in_8_bits(ImageOps.exif_transpose(image) if _orientation(image) > 1 else image)
+        return upright.convert("RGB" if upright.mode == "RGB" and not upright.has_transparency_data else "RGBA")
 
 
 def upright_size(source: Source) -> tuple[int, int]:
@@ -163,7 +176,7 @@ def is_whole(path: Path) -> bool:
         with path.open("rb") as file:
             file.seek(-8, os.SEEK_END)
             if not file.read().endswith((b"IEND\xaeB`\x82", b"\xff\xd9")):
-                read_picture(path)
+                _read(path)
     except (OSError, InputError):
         return False
     return True
@@ -200,10 +213,10 @@ def embed_photo(source: Source) -> str:
 
 def _read_photo(source: Source) -> Image.Image:
     """Every pixel is kept, with any transparency and colour profile. Other metadata, such as a location, is not."""
-    photo = read_picture(source)
+    photo = _read(source)
     profile = photo.info.get("icc_profile") or b""
     photo.info = {"icc_profile": profile} if profile[16:20] == b"RGB " else {}
-    return photo.convert("RGB") if photo.getchannel("A").getextrema()[0] == 255 else photo
+    return photo.convert("RGB") if photo.mode == "RGBA" and photo.getchannel("A").getextrema()[0] == 255 else photo
 
 
 @cached(LRUCache(CACHED_PIXELS, getsizeof=lambda image: image.width * image.height), lock=threading.Lock())
