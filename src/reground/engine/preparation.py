@@ -26,20 +26,18 @@ def prepare(model: Backbone, scene: Scene, settings: Settings, index: int = 0) -
     """The job for scene number `index` of a run."""
     if not isinstance(scene, Scene):
         raise InputError(f"{quoted(scene)} is not a scene. Give Scene(prompt=..., regions=[...]).")
-    require_pictures(
-        scene.replace(regions=[r.replace(image=None) if r.action == "keep" and r.image else r for r in scene.regions])
-    )
+    require_pictures(scene, of_kept=False)
     _check_source(scene, settings)
     _check_texts(model, scene)
     placed, warnings = _without_backgrounds(model, scene)
-    drawn = placed.replace(regions=[region for region in placed.regions if region.action == "draw"])
+    drawn = placed.only_drawn()
     settings, remarks = model.resolve(drawn, settings.over(model.defaults.settings))
     if "methods" not in settings.given and "mask" in model.traits.hooks and needs_bind(scene):
         settings = settings.replace(methods=["bind"])
     methods = build_methods(settings.methods, model.defaults.methods)
     _check_methods(model, drawn, methods)
     size = choose_size(model.traits, scene, settings)
-    settings = Settings(**dict(settings)).replace(
+    settings = Settings(**vars(settings)).replace(
         seed=first_seed(settings.seed) + index if scene.seed is None else scene.seed,
         verify=settings.verifies,
         width=size[0],
@@ -63,16 +61,14 @@ def prepare(model: Backbone, scene: Scene, settings: Settings, index: int = 0) -
 
 def framed_job(model: Backbone, scene: Scene, settings: Settings, methods: tuple[Method, ...], frame: Frame) -> Job:
     """The job that draws the part of the scene that is in `frame`."""
-    framed = frame.scene(_without_backgrounds(model, scene)[0].replace(source_image=None))
+    framed = frame.scene(_without_backgrounds(model, scene)[0])
     regions = sorted(framed.regions, key=lambda region: region.action != "draw")
     append, grounded = any(method.finds_phrases for method in methods), model.traits.grounded and any(settings.gates())
     prompt, mentions = find_phrases(framed.prompt, regions, append=append, grounded=grounded)
-    framed = framed.replace(prompt=prompt, regions=regions)
+    framed = framed.replace(prompt=prompt, regions=regions, source_image=None)
     layout = lay_out(framed, mentions, model.spans(prompt), model.device)
     assert settings.seed is not None
-    return Job(
-        scene, framed.replace(regions=regions[: len(layout.areas)]), settings, settings.seed, frame, methods, layout
-    )
+    return Job(scene, framed.only_drawn(), settings, settings.seed, frame, methods, layout)
 
 
 def _without_backgrounds(model: Backbone, scene: Scene) -> tuple[Scene, list[str]]:

@@ -73,10 +73,11 @@ def pictures(scene: Scene) -> dict[str, str]:
     return {field: picture for field, picture in named.items() if picture}
 
 
-def require_pictures(scene: Scene) -> None:
-    """Ask for a picture that the scene's file only named."""
+def require_pictures(scene: Scene, *, of_kept: bool = True) -> None:
+    """Ask for a picture that the scene's file only named. A kept region's reference is not drawn from."""
+    spared = [f"regions.{at}.image" for at, region in enumerate(scene.regions) if region.action == "keep"]
     for field, picture in pictures(scene).items():
-        if picture.startswith(rasters.WITHHELD):
+        if picture.startswith(rasters.WITHHELD) and (of_kept or field not in spared):
             rasters.refuse_withheld(picture, _title(scene, field), field)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from reground.spec import english
 from reground.spec.phrases import head, words_of
@@ -31,6 +32,11 @@ def locate(prompt: str, phrases: Sequence[str]) -> dict[str, list[Mention]]:
     A phrase that is not there whole is looked for by its last word, among the words that no other has taken.
     Weights, as in "(cat:1.2)", are passed over in both.
     """
+    return {phrase: list(places) for phrase, places in _locate(prompt, tuple(dict.fromkeys(phrases))).items()}
+
+
+@lru_cache(256)  # preparing and verifying a scene ask the same several times
+def _locate(prompt: str, phrases: tuple[str, ...]) -> dict[str, list[Mention]]:
     text = _Prompt(prompt)
     keys = {phrase: words_of(blank(phrase)) for phrase in phrases}
     distinct = sorted(dict.fromkeys(keys.values()), key=len, reverse=True)

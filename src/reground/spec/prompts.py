@@ -39,6 +39,8 @@ class _Mark(NamedTuple):
 
 def parse(text: str, name: str = "The text", field: str | None = None) -> list[list[Run]]:
     """The runs of each part between BREAKs. `name` begins the message for text past the limits."""
+    if not _SYNTAX.search(text):
+        return [[Run(text, tuple(range(len(text))))] if text else []]
     marks, characters = {mark.start: mark for mark in _marks(text)}, _characters(text)
     parts: list[list[tuple[int, float]]] = [[]]
     factors: list[float] = []
@@ -67,17 +69,17 @@ def unweighted(text: str) -> Run:
 
 def plain(text: str) -> str:
     """The words alone."""
-    return " ".join(unweighted(text).text.split())
+    return " ".join("".join(_characters(text)).split())
 
 
 def blank(text: str) -> str:
     """With spaces in place of the syntax, so that every word keeps its offset."""
-    return "".join(character or " " for character in _characters(text))
+    return "".join(character or " " for character in _characters(text)) if _SYNTAX.search(text) else text
 
 
 def escape(text: str) -> str:
     """A prompt that reads as `text`, character for character."""
-    return re.sub(_ESCAPABLE, r"\\\g<0>", text)
+    return re.sub(_ESCAPABLE, lambda found: "\\" + found[0], text)
 
 
 def has_syntax(text: str) -> bool:

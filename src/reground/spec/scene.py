@@ -21,6 +21,8 @@ MOST_LAYER = 1000
 GROUNDING_SLOTS = 30  # GLIGEN attends to empty slots too, so their number is part of the trained model
 CORNERS = ("x0", "y0", "x1", "y1")
 
+_LORA_TAG = re.compile(r"<(?:lora|lyco):([^:<>]*+):?+([^:<>]*+)[^<>]*+>", re.IGNORECASE)
+
 
 def tidy_text(text: str) -> str:
     """Tokenizers read any run of white space as one space, so texts that differ only in that are equal."""
@@ -125,6 +127,11 @@ class Scene(Value):
     def region_name(self, index: int) -> str:
         return region_name(index, self.regions[index].phrase)
 
+    def only_drawn(self) -> Self:
+        """Without the regions that are kept or erased."""
+        regions = [region for region in self.regions if region.action == "draw"]
+        return self if len(regions) == len(self.regions) else self.replace(regions=regions)
+
     def _repr_svg_(self) -> str:
         width, height = rasters.size_of(self.source_image) if self.source_image else self.canvas or (1, 1)
         labels = (region.phrase or region.action for region in self.regions)
@@ -145,8 +152,9 @@ class Scene(Value):
     @model_validator(mode="after")
     def _check_texts(self) -> Self:
         for field, text in self.texts.items():
-            prompts.parse(text, quoted(text), field)
-            if tag := re.search(r"<(?:lora|lyco):([^:<>]*+):?+([^:<>]*+)[^<>]*+>", text, re.IGNORECASE):
+            if "(" in text or "[" in text:  # only brackets have limits, and every copy of a scene comes through here
+                prompts.parse(text, quoted(text), field)
+            if tag := _LORA_TAG.search(text):
                 raise InputError(
                     f"{quoted(tag[0])} would be read as words. Take it out, and load the model with the LoRA "
                     f"{quoted(f'{tag[1]}.safetensors:{tag[2] or 1}')}.",

@@ -46,7 +46,7 @@ class Value(BaseModel):
     @property
     def given(self) -> dict[str, Any]:
         """The fields that were set, as opposed to left at their defaults."""
-        return {name: value for name, value in self if name in self.model_fields_set}
+        return {name: value for name, value in vars(self).items() if name in self.__pydantic_fields_set__}
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
