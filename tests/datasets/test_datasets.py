@@ -23,6 +23,7 @@ from reground import Pipeline, Result
 from reground.backbones.unet.backbone import UNetBackbone
 from reground.cli import main
 from reground.formats.images import read_record
+from reground.runs import worker
 from reground.runs.folder import Shard, working
 from reground.shapes.world import SHAPES, Figure, Picture, render
 from reground.spec.boxes import iou
@@ -302,3 +303,14 @@ def test_a_ray_cluster_that_loses_a_worker_makes_the_same_set(scenes, whole, clu
         assert done("dataset") < COUNT
     assert driver.returncode == 0
     assert_same_set("dataset", whole)
+
+
+@pytest.mark.parametrize(("room", "times"), [(worker.CHECKED_BYTES, 1), (0, 2)])
+@pytest.mark.parametrize("command", [["dataset"], ["generate", "--scene"]])
+def test_a_scene_is_prepared_once_while_there_is_room_to_hold_its_job(tmp_path, monkeypatch, command, room, times):
+    prepared, prepare = [], Pipeline.prepare
+    monkeypatch.setattr(Pipeline, "prepare", lambda *arguments: prepared.append(arguments[-1]) or prepare(*arguments))
+    monkeypatch.setattr(worker, "CHECKED_BYTES", room)
+    scenes, out = write_scenes(tmp_path / "scenes.jsonl", 3), tmp_path / "out"
+    assert main([*command, str(scenes), "-o", str(out), "--model", "shapes", "--steps", "1", "--no-verify"]) == 0
+    assert prepared == [0, 1, 2] * times

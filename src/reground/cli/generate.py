@@ -99,14 +99,15 @@ class _Report:
         self._generation, self._as_json, self._next, self.status = generation, as_json, 0, 0
 
     def begin(self, warnings: list[str]) -> None:
-        self._warned, self._kept = set(warnings), {index for index, _ in entries_of(self._generation.chunks)}
+        self._chunks = self._generation.chunks
+        self._warned, self._kept = set(warnings), {index for index, _ in entries_of(self._chunks)}
         warn(warnings)
         if self._kept:
             warn([f"{len(self._kept)} of {len(self._generation.spec.targets)} images are there already, and are kept."])
         self.advance()
 
     def advance(self) -> None:
-        for chunk in self._generation.chunks[self._next // CHUNK_SCENES :]:
+        for chunk in self._chunks[self._next // CHUNK_SCENES :]:
             entries = chunk.entries()
             for index in range(self._next, chunk.indices.stop):
                 if index not in entries:

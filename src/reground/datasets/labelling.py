@@ -29,7 +29,7 @@ class Labeller(Worker[DatasetSpec]):
         """Refuse a scene that cannot be made or labelled. Returns the first few different warnings."""
         warnings, resized = dict[str, None](), []
         for chunk in chunks:
-            for job in self.jobs(chunk).values():
+            for job in self.checked_jobs(chunk).values():
                 warnings |= dict.fromkeys(job.warnings if len(warnings) < MOST_WARNINGS else ())
                 resized += _size_conflict(job.scene)
                 if job.scene.source_image and all(region.action == "keep" for region in job.scene.regions):
@@ -94,7 +94,7 @@ class Labeller(Worker[DatasetSpec]):
             for index, (_, scene) in zip(chunk.indices, self.config.lines.read(chunk.indices), strict=True):
                 if not (file := entries.get(index, {}).get("file")):
                     continue
-                image = rasters.read_picture(chunk.folder / file).convert("RGB")
+                image = rasters.read_rgb(chunk.folder / file)
                 if strays := check_image(image, scene, self.pipeline.detector, settings).strays:
                     (chunk.folder / "rejected").mkdir(exist_ok=True)
                     (chunk.folder / file).replace(chunk.folder / "rejected" / Path(file).name)

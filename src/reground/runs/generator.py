@@ -11,7 +11,7 @@ from reground.runs.chunk import Chunk, Entry
 from reground.runs.generation import GenerationSpec, Target
 from reground.runs.identity import digest
 from reground.runs.worker import Worker
-from reground.spec.rasters import is_whole, read_picture
+from reground.spec.rasters import is_whole, read_rgb
 from reground.verification.checking import check_image
 from reground.verification.report import Verification
 
@@ -29,7 +29,7 @@ class GenerationWorker(Worker[GenerationSpec]):
     def check(self, chunks: Sequence[Chunk]) -> tuple[dict[int, Entry], int, list[str]]:
         """Refuse what cannot be made. Gives entries for unrecorded images, the steps of the others, and warnings."""
         found, steps, warnings = {}, 0, list[str]()
-        for index, job in (pair for chunk in chunks for pair in self.jobs(chunk).items()):
+        for index, job in (pair for chunk in chunks for pair in self.checked_jobs(chunk).items()):
             target = self.config.targets[index]
             if self._is_there(target):
                 self._check_file(target, job)
@@ -80,7 +80,7 @@ class GenerationWorker(Worker[GenerationSpec]):
     def _verify_file(self, target: Target, made: Job | Result) -> Verification | None:
         if not made.settings.verify:
             return None
-        return check_image(read_picture(target.path).convert("RGB"), made.scene, self.pipeline.detector, made.settings)
+        return check_image(read_rgb(target.path), made.scene, self.pipeline.detector, made.settings)
 
     def _entry(self, target: Target, made: Job | Result, report: Verification | None) -> Entry:
         return {

@@ -17,6 +17,9 @@ from reground.result import Result
 from reground.runs.chunk import Chunk, Entry
 from reground.runs.meter import Meter
 
+CHECKED_BYTES = 32 * 2**20  # of jobs that wait for their turn. Any more are prepared again, so memory stays level
+JOB_BYTES = 10_000  # roughly, without its scene's pictures and annotations
+
 Config = TypeVar("Config")
 Progress = Callable[[int], object]  # told how many more scenes are done
 
@@ -28,6 +31,7 @@ class Worker(ABC, Generic[Config]):
 
     def __init__(self, pipeline: Pipeline, config: Config, batch_size: int | None = None) -> None:
         self.pipeline, self.config, self.batch_size = pipeline, config, batch_size
+        self._checked, self._room = dict[range, dict[int, Job]](), CHECKED_BYTES
 
     @abstractmethod
     def jobs(self, chunk: Chunk) -> dict[int, Job]:
@@ -37,12 +41,21 @@ class Worker(ABC, Generic[Config]):
     def keep(self, chunk: Chunk, index: int, result: Result) -> Entry:
         """Save what is wanted of a result, and say what to record."""
 
+    def checked_jobs(self, chunk: Chunk) -> dict[int, Job]:
+        """For the check before a run. They are held for the run itself, while there is room."""
+        jobs = self.jobs(chunk)
+        self._room -= sum(JOB_BYTES + len(job.scene.model_dump_json()) for job in jobs.values())
+        if self._room >= 0:
+            self._checked[chunk.indices] = jobs
+        return jobs
+
     def sample(self, jobs: Sequence[Job], batch_size: int) -> Iterator[Result]:
         return self.pipeline.run(jobs, batch_size=batch_size)
 
     def __call__(self, chunk: Chunk, progress: Progress | None = None) -> None:
         entries = chunk.entries()
-        left = sorted((job.size, index, job) for index, job in self.jobs(chunk).items() if index not in entries)
+        jobs = self._checked.pop(chunk.indices, None) or self.jobs(chunk)
+        left = sorted((job.size, index, job) for index, job in jobs.items() if index not in entries)
         indices = (index for _, index, _ in left)
         for results, meter in self._batches(job for _, _, job in left):
             cost = {"seconds": meter.seconds / len(results), "peak_bytes": meter.peak_bytes}
