@@ -7,7 +7,6 @@ from pathlib import Path
 from reground.cli.console import check_count, progress_bar, warn
 from reground.cli.request import add_request_arguments, load_pipeline, read_request
 from reground.cli.variants import add_variant_arguments, read_variants, usual_variants
-from reground.formats.drawing import check_sheet_path
 
 MOST_SEEDS = 32
 
@@ -28,6 +27,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    from reground.formats.drawing import check_sheet_path  # NumPy would slow every command's --help
+
     check_count(options.count, MOST_SEEDS)
     request = read_request(options)
     variants = read_variants(request.settings, options)

@@ -10,7 +10,8 @@ from reground.formats.annotations.record import Annotated
 from reground.formats.files import read_json, write_json
 from reground.runs.identity import digest
 from reground.spec.boxes import in_fractions
-from reground.spec.rasters import read_picture
+from reground.spec.rasters import read_rgb
+from reground.spec.source import BUNDLED_MODEL
 from reground.verification.segmentation import Segmenter, load_segmenter
 
 
@@ -19,7 +20,9 @@ def masker(folder: Path, segmenter: str, device: str | None) -> Callable[[Annota
 
     @cache
     def load() -> Segmenter:
-        from reground.weights.devices import choose_device  # needs PyTorch
+        if segmenter == BUNDLED_MODEL:  # it uses no device, so need not wait for PyTorch
+            return load_segmenter(segmenter)
+        from reground.weights.devices import choose_device
 
         return load_segmenter(segmenter, choose_device(device))
 
@@ -31,7 +34,7 @@ def masker(folder: Path, segmenter: str, device: str | None) -> Callable[[Annota
         boxes = [in_fractions(label.box, image.size or (1, 1)) for label in bare.values()]
         path, key = folder / "records/masks" / f"{image.name}.json", digest([segmenter, boxes, image.picture])
         if not path.exists() or key not in (stored := read_json(path)):
-            masks = load()(read_picture(image.picture).convert("RGB"), boxes)
+            masks = load()(read_rgb(image.picture), boxes)
             write_json(path, stored := {key: [as_runs(mask) for mask in masks]})
         labels = list(image.labels)
         for (at, label), runs in zip(bare.items(), stored[key], strict=True):
