@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import io
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -111,6 +113,12 @@ def convert(scale: int) -> Commands:
     for name, path in {"COCO": "coco.json", "VOC": "voc", "LabelMe": "labelme", "YOLO": "yolo"}.items():
         yield f"`convert`, 1,000 images in {name}", ["convert", path, "-o", f"{name}.jsonl"]
     yield "The same with `--keep`", ["convert", "yolo", "--keep", "-o", "kept.jsonl"]
+    for folder, source in (("clips", Path("yolo/labels/0.txt")), ("frames", Path("yolo/images/0.jpg"))):
+        for clip, frame in product(range(10 * scale), range(10)):
+            Path(f"{folder}/{clip}").mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, f"{folder}/{clip}/{frame}{source.suffix}")
+    shutil.copy("yolo/classes.txt", "clips")
+    yield "`convert --images`, 10 clips whose frames share their names", ["convert", "clips", "--images", "frames"]
     sample = ["sample", "-n", 1000 * scale, "--force"]
     yield "`sample`, 1,000 scenes", [*sample, "--classes", *SHAPES]
     yield "`sample --jitter`, from and to 1,000 scenes", [*sample, "--scene", "COCO.jsonl", "--jitter", 0.1]

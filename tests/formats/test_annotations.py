@@ -312,3 +312,11 @@ def test_cocos_own_folder_gives_scenes_with_its_captions(reground):
     files = {"captions_val.json": json.dumps(captions), "instances_val.json": COCO, "person_keypoints_val.json": COCO}
     assert reground("convert", written("in", files))[0] == 0
     assert [scene.prompt for scene in read_scenes("scenes.jsonl")] == ["Hi"]
+
+
+def test_frames_of_one_name_in_many_clips_each_find_their_own(tmp_path):
+    clips = [f"clip{number}" for number in range(30)]
+    files = {f"set/{clip}/1.txt": "0 .5 .5 .2 .2" for clip in clips} | {f"frames/{clip}/1.jpg": None for clip in clips}
+    folder = written(tmp_path, files | {"set/classes.txt": "cat"})
+    found = read_annotations(folder / "set", pictures=folder / "frames", need_pictures=True)
+    assert [image.picture.parent.name for image in found.images] == sorted(clips)

@@ -1,18 +1,33 @@
 """Pairing each annotated image with its picture."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from reground.formats.annotations.finding import visible_files
-from reground.formats.annotations.record import Annotated, AnnotationSet, LeftOut, Size, paired
+from reground.formats.annotations.record import Annotated, AnnotationSet, LeftOut, Size, Split, paired
 from reground.formats.annotations.splits import picture_stem, split_of
 from reground.spec import rasters
 from reground.spec.boxes import in_pixels
 
 MIRRORS = {"labels": ("images",), "annotations": ("JPEGImages", "images")}  # where a folder's pictures are
+
+Closeness = tuple[bool, int, bool]
+
+
+class _Place(NamedTuple):
+    """What tells pictures of one name apart, such as the first frames of many clips. An annotation has one too."""
+
+    split: Split | None
+    folders: frozenset[str]
+    suffix: str
+
+    def closeness(self, other: "_Place") -> Closeness:
+        same_split = self.split is not None and self.split == other.split
+        return same_split, len(self.folders & other.folders), self.suffix == other.suffix
 
 
 def pair_pictures(images: Sequence[Annotated], coco: bool, beside: bool, below: Path | None) -> None:
@@ -26,11 +41,19 @@ def pair_pictures(images: Sequence[Annotated], coco: bool, beside: bool, below: 
     for image in images:
         namesakes[picture_stem(image.name if coco else image.file.stem)].append(image)
     for stem, group in namesakes.items():
-        for image in group:
+        places = list(map(_declared_place, group))
+        place_of = cache(_place_of)
+        claim_on = cache(partial(_claim, places))
+        for image, place in zip(group, places, strict=True):
             stems = [stem] if picture_stem(image.name) in namesakes else [stem, picture_stem(image.name)]
-            near = _near(image, coco, stems, in_folder) if beside else []
-            found = near or [path for stem in stems for path in anywhere().get(stem, ()) if _suits(image, coco, path)]
-            image.picture = _closest(image, found, [] if near else group)
+            if beside and (near := _near(image, coco, stems, in_folder)):
+                image.picture = _closest({path: place.closeness(place_of(path)) for path in near})
+                continue
+            found = {path: place_of(path) for stem in stems for path in anywhere().get(stem, ())}
+            suited = {path: place.closeness(found[path]) for path in _suited(image, coco, found)}
+            # A picture is not free if it belongs more to another image of the same name.
+            free = {path: score for path, score in suited.items() if claim_on(found[path]) == (score, {image.split})}
+            image.picture = _closest(free)
 
 
 def _by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
@@ -59,34 +82,37 @@ def _picture_folders(folder: Path) -> list[Path]:
     return [folder, *mirrors]
 
 
-def _suits(image: Annotated, coco: bool, picture: Path) -> bool:
+def _place_of(picture: Path) -> _Place:
+    return _Place(split_of(picture.parent), frozenset(picture.absolute().parent.parts), picture.suffix.lower())
+
+
+def _declared_place(image: Annotated) -> _Place:
+    declared = PureWindowsPath(image.name)
+    folders = frozenset([*image.file.absolute().parent.parts, *declared.parent.parts])
+    return _Place(image.split, folders, declared.suffix.lower())
+
+
+def _suited(image: Annotated, coco: bool, pictures: Mapping[Path, _Place]) -> list[Path]:
     """COCO files are often split after their pictures were put in folders, so a folder's name rules nothing out."""
     if coco:
-        return PureWindowsPath(image.name).suffix.lower() in (picture.suffix.lower(), "")
-    return len({split_of(picture.parent), split_of(image.file.absolute().parent)} - {None}) < 2
+        suffix = PureWindowsPath(image.name).suffix.lower()
+        return [path for path, place in pictures.items() if suffix in (place.suffix, "")]
+    split = split_of(image.file.absolute().parent)
+    return [path for path, place in pictures.items() if not split or place.split in (split, None)]
 
 
-def _closest(image: Annotated, pictures: Sequence[Path], namesakes: Sequence[Annotated]) -> Path | None:
-    """None if several are as close, or if each belongs more to another image of the same name."""
-    rivals = [other for other in namesakes if other is not image]
-    free = [
-        picture
-        for picture in pictures
-        if all(
-            (_closeness(image, picture), image.split == other.split) >= (_closeness(other, picture), True)
-            for other in rivals
-        )
-    ]
-    ranked = sorted(free, key=partial(_closeness, image), reverse=True)
-    tied = len(ranked) > 1 and _closeness(image, ranked[0]) == _closeness(image, ranked[1])
-    return ranked[0] if ranked and not tied else None
+def _claim(images: Sequence[_Place], picture: _Place) -> tuple[Closeness, set[Split | None]]:
+    """How close the closest of these images are to a picture, and their splits."""
+    scores = [image.closeness(picture) for image in images]
+    best = max(scores)
+    return best, {image.split for image, score in zip(images, scores, strict=True) if score == best}
 
 
-def _closeness(image: Annotated, picture: Path) -> tuple[bool, int, bool]:
-    declared, folders = PureWindowsPath(image.name), picture.absolute().parent.parts
-    ours = {*image.file.absolute().parent.parts, *declared.parent.parts}
-    same_split = image.split is not None and image.split == split_of(picture.parent)
-    return same_split, len(ours.intersection(folders)), declared.suffix.lower() == picture.suffix.lower()
+def _closest(pictures: Mapping[Path, Closeness]) -> Path | None:
+    """None if several are as close."""
+    best = max(pictures.values(), default=None)
+    closest = [path for path, score in pictures.items() if score == best]
+    return closest[0] if len(closest) == 1 else None
 
 
 def unlabelled_pictures(images: Sequence[Annotated], label_files: Sequence[Path]) -> list[Annotated]:
