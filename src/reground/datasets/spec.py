@@ -31,7 +31,8 @@ class DatasetSpec:
         if not verify and settings.attempts > 1:
             raise InputError("More attempts need verification, which is off. Make one attempt.", "attempts")
         names = settings.classes or [group[0] for group in phrases.spellings(map(plain, lines.phrases))]
-        new = [name for name in names if not any(phrases.same_thing(name, real) for real in real_classes)]
+        unlisted = [name for name in names if name not in real_classes]  # spares a large set most comparisons
+        new = [name for name in unlisted if not any(phrases.same_thing(name, real) for real in real_classes)]
         complete = settings.over(Settings(seed=0, verify=verify, attempts=ATTEMPTS if verify else 1))
         named = tuple(settings.classes)
         return cls(lines, complete.replace(classes=[*real_classes, *new]), named, bool(named or real_classes))

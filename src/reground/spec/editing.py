@@ -31,17 +31,17 @@ def edit(
 
     Regions are numbered from 0, and keep their numbers unless they are erased. Boxes are fractions of the image.
     """
-    move = move or {}
+    move, placed = move or {}, scene.boxes
     regions = {
         index: region.replace(box=region.box and box)
-        for index, (region, box) in enumerate(zip(scene.regions, scene.boxes, strict=True))
+        for index, (region, box) in enumerate(zip(scene.regions, placed, strict=True))
         if region.action != "erase"
     }
     boxes = [box for box in erase if not isinstance(box, int)]
     erased = {index for index in erase if isinstance(index, int)}
     for index in {*redraw, *erased, *move} - regions.keys():
         raise InputError(f"There is no region {index + 1}. The picture's are numbered up to {len(regions)}.", "regions")
-    covered = {index for index in regions for box in boxes if _erases(box, scene.boxes[index])}
+    covered = {index for index in regions for box in boxes if _erases(box, placed[index])}
     erased |= covered - {*redraw, *move}
 
     changed = [
@@ -54,7 +54,7 @@ def edit(
     cleared = [Region(box=box, action="erase") for box in boxes]
     cleared += [regions[index].replace(action="erase", image=None) for index in sorted({*erased, *move})]
     cleared += [
-        Region(box=_with_overhang(scene.boxes[index]), layer=-MOST_LAYER, action="erase")  # behind all that is kept
+        Region(box=_with_overhang(placed[index]), layer=-MOST_LAYER, action="erase")  # behind all that is kept
         for index in sorted({*redraw, *erased, *move})
     ]
     gone = {regions[index].phrase for index in erased} - {region.phrase for region in (*changed, *add)}

@@ -66,6 +66,7 @@ def size_of(picture: str) -> tuple[int, int]:
     return picture.size if isinstance(picture, Linked) else decode(picture).size
 
 
+@lru_cache(256)  # `Scene.boxes` asks each time
 def bounds(mask: str) -> Box:
     """The smallest box around a mask, in fractions."""
     image = decode(mask)
