@@ -107,9 +107,7 @@ def _edited(scene: Scene, options: Namespace) -> Scene:
     if not all(number.isdecimal() for number, *_ in options.move):
         raise InputError("--move takes a region's number, counted from 1, and then its new box.")
     flagged = _scene_of(_regions(options), options)
-    regions = [
-        region.replace(box=region.box and box) for region, box in zip(flagged.regions, flagged.boxes, strict=True)
-    ]
+    regions = [region.replace(box=region.box and box) for region, box in flagged.placed]
     targets = _scene_of([{"phrase": "moved", "box": box} for _, *box in options.move], options).boxes
     return edit(
         scene,

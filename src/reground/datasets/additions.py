@@ -112,9 +112,9 @@ class Additions:
 
     def _regions(self, rng: Random, scene: Scene, phrases: Sequence[str], overlap: float) -> list[Region] | None:
         gap, regions = 0 if overlap else GAP, []
-        taken = [box for region, box in zip(scene.regions, scene.boxes, strict=True) if region.action != "erase"]
+        taken = [box for region, box in scene.placed if region.action != "erase"]
         for phrase in phrases:
-            for box in self._placers[phrase].boxes(rng, _aspect(scene)):
+            for box in self._placers[phrase].boxes(rng, scene.aspect):
                 widened = (box[0] - gap, box[1] - gap, box[2] + gap, box[3] + gap)
                 if all(are_apart(widened, other, overlap) for other in taken):
                     taken.append(box)
@@ -129,14 +129,9 @@ def _examples(scenes: Sequence[Scene]) -> dict[str, list[Example]]:
     found: dict[str, list[Example]] = {}
     for scene in scenes:
         for phrase, (x0, y0, x1, y1) in objects_in(scene):
-            example = Example(math.sqrt((x1 - x0) * (y1 - y0)), math.sqrt(_aspect(scene) * (x1 - x0) / (y1 - y0)), y1)
+            example = Example(math.sqrt((x1 - x0) * (y1 - y0)), math.sqrt(scene.aspect * (x1 - x0) / (y1 - y0)), y1)
             found.setdefault(phrase, []).append(example)
     return found
-
-
-def _aspect(scene: Scene) -> float:
-    width, height = rasters.size_of(scene.source_image) if scene.source_image else scene.canvas or (1, 1)
-    return width / height
 
 
 def _prompt(scene: Scene, added: Sequence[str], templates: Templates | None, rng: Random) -> str:

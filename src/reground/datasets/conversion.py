@@ -40,7 +40,7 @@ def objects_in(scene: Scene) -> list[tuple[str, Box]]:
     """The phrase and box of each single object that the finished image has."""
     return [
         (region.phrase, box)
-        for region, box in zip(scene.regions, scene.boxes, strict=True)
+        for region, box in scene.placed
         if region.action != "erase" and not Label(region.phrase, box, region.annotation or {}).crowd
     ]
 

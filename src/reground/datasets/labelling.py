@@ -72,16 +72,15 @@ class Labeller(Worker[DatasetSpec]):
             (chunk.folder / file).unlink(missing_ok=True)  # from a run that was killed before it could record it
             return entry | {"file": None, "faults": faults}
         result.save(chunk.folder / file)
-        boxes = scene.boxes
         return entry | {
             "file": file,
             "size": result.image.size,
             "prompt": scene.prompt,
-            "boxes": [report.regions[at].box if report else boxes[at] for at in drawn],
+            "boxes": [report.regions[at].box if report else scene.boxes[at] for at in drawn],
             "scores": [report.regions[at].score for at in drawn] if report else None,
             "kept": [
                 {"class": plain(region.phrase), "box": box, "fields": region.annotation or {}}
-                for region, box in zip(scene.regions, boxes, strict=True)
+                for region, box in scene.placed
                 if region.action == "keep"
             ],
         }

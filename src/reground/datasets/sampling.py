@@ -63,7 +63,7 @@ def jittered_layouts(
             region
             if region.mask or region.action != "draw"
             else region.replace(box=in_pixels(_moved(rng, box, jitter), scene.canvas or (1, 1)))
-            for region, box in zip(scene.regions, scene.boxes, strict=True)
+            for region, box in scene.placed
         ]
         yield scene.replace(regions=regions, seed=None)
 

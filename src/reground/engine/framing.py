@@ -78,12 +78,11 @@ class Frame:
 
 def choose_window(scene: Scene, size: Size) -> Box:
     """The part of a large source image that is drawn: its regions with as much again around them, never enlarged."""
-    boxes = [box for region, box in zip(scene.regions, scene.boxes, strict=True) if region.action != "keep"]
+    boxes = [box for region, box in scene.placed if region.action != "keep"]
     if not scene.source_image or not boxes:
         return WHOLE
-    x0, y0, x1, y1 = (
-        extreme(corners) for extreme, corners in zip((min, min, max, max), zip(*boxes, strict=True), strict=True)
-    )
+    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+    x0, y0, x1, y1 = min(lefts), min(tops), max(rights), max(bottoms)
     side = max(2 * (x1 - x0), 2 * (y1 - y0), size[0] / rasters.size_of(scene.source_image)[0])
     if side > LARGEST_CROP:
         return WHOLE
@@ -91,16 +90,21 @@ def choose_window(scene: Scene, size: Size) -> Box:
     return left, top, left + side, top + side
 
 
+def result_size(scene: Scene, drawn: Size) -> Size:
+    """Before any upscaling. A painted picture keeps its own size."""
+    return rasters.size_of(scene.source_image) if scene.source_image else drawn
+
+
 def choose_size(model: Traits, scene: Scene, settings: Settings) -> Size:
     """A side that is not given follows the picture's or canvas's shape, with the model's own area if neither is."""
     native, unit = model.native_side, model.factor
     width, height = settings.width, settings.height
-    if not (shape := rasters.size_of(scene.source_image) if scene.source_image else scene.canvas):
+    if not scene.shape:
         size = width or native, height or native
     elif width or height:
-        size = with_aspect(width, height, shape[0] / shape[1], unit)
+        size = with_aspect(width, height, scene.aspect, unit)
     else:
-        size = _automatic_size(shape[0] / shape[1], native, model.stride)
+        size = _automatic_size(scene.aspect, native, model.stride)
     least, most = model.stride, MOST_ENLARGEMENT * native
     for name, side in zip(("width", "height"), size, strict=True):
         if side % unit or not least <= side <= most:

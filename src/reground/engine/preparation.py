@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from reground.backbones.protocol import Backbone
-from reground.engine.framing import WHOLE, Frame, choose_size, choose_window
+from reground.engine.framing import WHOLE, Frame, choose_size, choose_window, result_size
 from reground.engine.job import Job
 from reground.engine.prompting import find_phrases, lay_out
 from reground.engine.warnings import needs_bind, warnings_for
@@ -44,11 +44,7 @@ def prepare(model: Backbone, scene: Scene, settings: Settings, index: int = 0) -
         height=size[1],
         methods=[as_setting(method) for method in methods],
     )
-    if (
-        settings.upscale
-        and math.prod(rasters.size_of(scene.source_image) if scene.source_image else size) * settings.upscale**2
-        > rasters.MOST_PIXELS
-    ):
+    if settings.upscale and math.prod(result_size(scene, size)) * settings.upscale**2 > rasters.MOST_PIXELS:
         raise InputError(f"The enlarged picture would have over {rasters.MOST_PIXELS:,} pixels. Use less.", "upscale")
     window = choose_window(scene, size) if settings.crop else WHOLE
     frame = Frame.padded(size, model.traits.stride if drawn.regions else model.traits.factor, window)

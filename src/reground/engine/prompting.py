@@ -33,10 +33,7 @@ def find_phrases(prompt: str, regions: Sequence[Region], *, append: bool, ground
 
 def lay_out(scene: Scene, mentions: Mentions, token_spans: Sequence[Span], device: torch.device) -> Layout:
     """The scene's drawn regions must come first. Those that the prompt lacks make one group with no tokens."""
-    areas = [
-        Area(box, slot, region.mask, device, region.weight)
-        for slot, (region, box) in enumerate(zip(scene.regions, scene.boxes, strict=True))
-    ]
+    areas = [Area(box, slot, region.mask, device, region.weight) for slot, (region, box) in enumerate(scene.placed)]
     grouped: dict[tuple[Span, ...], list[Area]] = defaultdict(list)
     named: dict[tuple[Mention, ...], list[Area]] = defaultdict(list)
     for region, area in zip(scene.regions, areas, strict=True):

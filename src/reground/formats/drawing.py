@@ -34,7 +34,7 @@ def draw_regions(
 ) -> Image.Image:
     """`image` with its regions, or `only` those of one phrase, and the `extras` that no region asked for."""
     canvas, phrases = legible(image), list(dict.fromkeys(region.phrase for region in scene.regions))
-    for index, (region, box) in enumerate(zip(scene.regions, scene.boxes, strict=True)):
+    for index, (region, box) in enumerate(scene.placed):
         if only not in (None, region.phrase):
             continue
         colour, note = (

@@ -15,7 +15,7 @@ def painted_pixels(scene: Scene, size: tuple[int, int], actions: Collection[str]
 
     A whole picture with no such region is painted everywhere.
     """
-    placed = list(zip(scene.regions, scene.boxes, strict=True))
+    placed = scene.placed
     kept = [(region, box) for region, box in placed if region.action == "keep"]
     painted = Image.new("L", size, 255 * (len(kept) == len(placed) and "draw" in actions))
     if len(kept) == len(placed):

@@ -108,6 +108,21 @@ class Scene(Value):
         return [self._fractions(region) for region in self.regions]
 
     @property
+    def placed(self) -> list[tuple[Region, Box]]:
+        """Each region with its box in fractions of the image."""
+        return [(region, self._fractions(region)) for region in self.regions]
+
+    @property
+    def shape(self) -> tuple[int, int] | None:
+        """The size of its source image, or else its canvas."""
+        return rasters.size_of(self.source_image) if self.source_image else self.canvas
+
+    @property
+    def aspect(self) -> float:
+        width, height = self.shape or (1, 1)
+        return width / height
+
+    @property
     def paints(self) -> bool:
         """Whether it draws or erases regions of a source image."""
         return bool(self.source_image) and any(region.action != "keep" for region in self.regions)
@@ -115,7 +130,7 @@ class Scene(Value):
     @property
     def depth_order(self) -> list[int]:
         """The regions' indices, farthest first. In one layer the smaller is nearer, so a cat stays on its sofa."""
-        depths = [(region.layer, -area(box)) for region, box in zip(self.regions, self.boxes, strict=True)]
+        depths = [(region.layer, -area(box)) for region, box in self.placed]
         return sorted(range(len(depths)), key=depths.__getitem__)
 
     @property
@@ -133,9 +148,7 @@ class Scene(Value):
         return self if len(regions) == len(self.regions) else self.replace(regions=regions)
 
     def _repr_svg_(self) -> str:
-        width, height = rasters.size_of(self.source_image) if self.source_image else self.canvas or (1, 1)
-        labels = (region.phrase or region.action for region in self.regions)
-        return sketch(self.prompt, zip(labels, self.boxes, strict=True), width / height)
+        return sketch(self.prompt, [(region.phrase or region.action, box) for region, box in self.placed], self.aspect)
 
     def _fractions(self, region: Region) -> Box:
         if region.box:

@@ -75,15 +75,9 @@ class JobRunner:
 
 def _picture(url: str, label: str, result: Result) -> HistoryImage:
     report, scene = result.verification, result.scene
-    regions = [
-        Verdict(phrase=region.phrase, box=box, action=region.action)
-        for region, box in zip(scene.regions, scene.boxes, strict=True)
-    ]
-    if report:
-        pairs = zip(regions, report.regions, strict=True)
-        regions = [
-            region.model_copy(update={"verdict": VERDICTS[found.found], "iou": found.iou}) for region, found in pairs
-        ]
+    regions = [Verdict(phrase=region.phrase, box=box, action=region.action) for region, box in scene.placed]
+    for at, found in enumerate(report.regions if report else ()):
+        regions[at] = regions[at].model_copy(update={"verdict": VERDICTS[found.found], "iou": found.iou})
     return HistoryImage(
         url=None if result.flagged else url,
         label=label,

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from reground.engine.framing import result_size
 from reground.engine.job import Job
 from reground.errors import InputError
 from reground.evaluation.comparison import Columns, prepare_columns
 from reground.pipeline import Pipeline
-from reground.spec import rasters
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.studio.refusals import Refusal, refusing
@@ -66,7 +66,7 @@ def _columns(pipeline: Pipeline, scene: Scene, variants: list[Settings], count: 
     for jobs in columns.values():
         settings = jobs[0].settings
         _check_limits(dict(settings), limits)
-        size = rasters.size_of(scene.source_image) if scene.source_image else jobs[0].size
+        size = result_size(scene, jobs[0].size)
         if (side := max(size) * (settings.upscale or 0)) > limits.enlarged_side:
             raise InputError(
                 f"The enlarged side would be {side:g} pixels, over the studio's limit of {limits.enlarged_side}. "

@@ -74,8 +74,7 @@ class Uploads:
     def scene_json(self, scene: Scene) -> dict[str, Any]:
         """For the page: each picture is an upload, and each region has a box, also one that had only a mask."""
         regions = [
-            region.replace(box=region.box or in_pixels(box, scene.canvas or (1, 1)))
-            for region, box in zip(scene.regions, scene.boxes, strict=True)
+            region.replace(box=region.box or in_pixels(box, scene.canvas or (1, 1))) for region, box in scene.placed
         ]
         fields = scene_json(scene.replace(regions=regions))
         places = [(holder, key) for holder, key in picture_fields(fields) if key != "mask"]
