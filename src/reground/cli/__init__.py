@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from reground import __version__
 from reground.cli import compare, convert, dataset, evaluate, generate, plan, sample, studio, train, verify
+from reground.cli.console import say
 from reground.errors import InputError, ModelError, ReGroundError
 
 _FLAGS = {"overwrite": "force", "source_image": "image", "methods": "method"}  # where a flag is not its field's name
@@ -38,8 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return options.run(options)
     except (ReGroundError, OSError) as error:
-        print(f"reground: {error}{_flag_for(getattr(error, 'field', None), options)}", file=sys.stderr)
+        say(f"{error}{_flag_for(getattr(error, 'field', None), options)}")
         return 2 if isinstance(error, InputError | ModelError) else 1
     except KeyboardInterrupt:
-        print("reground: interrupted", file=sys.stderr)
+        say("interrupted")
         return 130

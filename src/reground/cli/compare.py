@@ -2,9 +2,8 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from reground.cli.console import check_count, progress_bar, warn
+from reground.cli.console import add_output, check_count, progress_bar, warn
 from reground.cli.request import add_request_arguments, load_pipeline, read_request
 from reground.cli.variants import add_variant_arguments, read_variants, usual_variants
 
@@ -15,9 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_request_arguments(parser)
     add_variant_arguments(parser, gammas=(0, 0.3, 1))
     output = parser.add_argument_group("output")
-    output.add_argument(
-        "-o", "--output", type=Path, default=Path("compare.png"), metavar="PNG", help="default compare.png"
-    )
+    add_output(output, "PNG", default="compare.png")
     output.add_argument(
         "-n", "--count", type=int, default=2, metavar="N", help="seeds of each scene, one a row; default 2"
     )

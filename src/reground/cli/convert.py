@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reground.cli.console import warn
+from reground.cli.console import add_output, add_repeatable, warn
 from reground.datasets.conversion import DEFAULT_TEMPLATE, Templates, as_kept_scenes, as_scenes, rename
 from reground.errors import InputError
 from reground.formats.files import check_suffix, check_writable
@@ -45,9 +45,7 @@ def add_annotation_arguments(parser: ArgumentParser) -> None:
 
 def add_reading_arguments(parser: Any) -> None:
     parser.add_argument("--format", choices=("coco", "yolo", "voc", "labelme"), help="for a folder that has several")
-    parser.add_argument(
-        "--rename", action="append", default=[], metavar="OLD=NEW", help="a class; an empty NEW drops it; repeatable"
-    )
+    add_repeatable(parser, "--rename", "OLD=NEW", "a class; an empty NEW drops it")
 
 
 def add_template_argument(parser: ArgumentParser) -> None:
@@ -60,9 +58,7 @@ def add_template_argument(parser: ArgumentParser) -> None:
 
 
 def add_scenes_output_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("scenes.jsonl"), metavar="FILE", help="default scenes.jsonl"
-    )
+    add_output(parser, "FILE", default="scenes.jsonl")
     parser.add_argument("--force", action="store_true", help="replace a file that exists")
     parser.add_argument("--json", action="store_true", help="print a JSON object that describes the file")
 

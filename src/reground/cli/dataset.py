@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reground.cli.console import progress_bar, warn
+from reground.cli.console import add_output, progress_bar, warn
 from reground.cli.convert import add_reading_arguments, read_renamed
 from reground.cli.request import add_model_arguments, add_settings_arguments, read_loader, read_settings, read_source
 from reground.errors import InputError
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("scenes", type=Path, metavar="SCENES", help="a .jsonl file")
-    parser.add_argument("-o", "--output", type=Path, default=Path("dataset"), metavar="FOLDER", help="default dataset")
+    add_output(parser, "FOLDER", default="dataset")
     parser.add_argument(
         "--until", nargs="+", default=[], metavar="CLASS:N", help="stop once there are N new labels of each class"
     )

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reground.cli.console import progress_bar, warn
+from reground.cli.console import add_output, add_repeatable, progress_bar, warn
 from reground.cli.dataset import add_runner_arguments, read_runner, report_unfinished
 from reground.cli.plan import add_llm_arguments, load_planner
 from reground.cli.request import add_model_arguments, add_settings_arguments, read_loader, read_settings, read_source
@@ -45,9 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
     command = parsers[images]
-    command.add_argument(
-        "-o", "--output", type=Path, metavar="DIR", help="default evaluation-BENCHMARK; run again to resume"
-    )
+    add_output(command, "DIR", "default evaluation-BENCHMARK; run again to resume")
     command.add_argument("--layouts", type=Path, metavar="FILE", help="for a benchmark that has only prompts")
     command.add_argument(
         "--metrics", nargs="*", choices=METRICS, help="beyond the benchmark's own; default clip, except on shapes"
@@ -57,16 +55,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--judge", action="append", default=[], metavar="ROLE=MODEL", help=f"for one of {', '.join(JUDGES)}"
     )
     command.add_argument("--seeds", type=int, default=1, metavar="N", help="images a case; default 1")
-    command.add_argument(
-        "--images", type=Path, action="append", default=[], metavar="DIR", help="score these pictures too; repeatable"
-    )
+    add_repeatable(command, "--images", "DIR", "score these pictures too", Path)
     command.add_argument("--baseline", type=int, default=1, metavar="ROW", help="differences are from it; default 1")
     add_variant_arguments(command, gammas=(1, 0.5, 0.3, 0.2, 0.1))
     add_runner_arguments(command)
     add_settings_arguments(command)
     add_model_arguments(command)
 
-    parsers[prompts].add_argument("-o", "--output", type=Path, metavar="FILE", help="by default standard output")
+    add_output(parsers[prompts], "FILE", "by default standard output")
     parsers[prompts].add_argument("--force", action="store_true", help="replace a file that exists")
 
     add_llm_arguments(parsers[captions])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reground.cli.console import FAILED_STATUS, check_count, progress_bar, warn
+from reground.cli.console import FAILED_STATUS, add_output, check_count, progress_bar, warn
 from reground.cli.plan import add_llm_arguments, load_planner, report_repairs
 from reground.cli.request import Request, add_request_arguments, load_pipeline, read_request
 from reground.cli.scene_flags import edits_picture
@@ -30,9 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--plan", action="store_true", help="have a language model lay the prompt out")
     add_llm_arguments(parser)
     output = parser.add_argument_group("output")
-    output.add_argument(
-        "-o", "--output", type=Path, metavar="PATH", help="a .png, .jpg or .webp file, or a folder; default out.png"
-    )
+    add_output(output, "PATH", "a .png, .jpg or .webp file, or a folder; default out.png")
     output.add_argument(
         "-n", "--count", type=int, default=1, metavar="N", help="images of each scene, with rising seeds"
     )

@@ -1,7 +1,6 @@
 """Have a language model lay a prompt out, or change a layout in words."""
 
 import json
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from reground.cli.console import progress_bar
+from reground.cli.console import add_output, progress_bar, say
 from reground.errors import InputError
 from reground.formats.files import check_suffix, check_writable
 from reground.formats.images import check_image_path, write_image
@@ -34,13 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_llm_arguments(parser)
     parser.add_argument("--device", help="for a local model; by default the fastest")
     output = parser.add_argument_group("output")
-    output.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="FILE",
-        help=".json, or .jsonl for --prompts, which then resumes; else printed",
-    )
+    add_output(output, "FILE", ".json, or .jsonl for --prompts, which then resumes; else printed")
     output.add_argument("--draw", type=Path, metavar="IMAGE", help="also draw the layout")
     output.add_argument("--force", action="store_true", help="replace files that exist")
     output.add_argument("--json", action="store_true", help="print each scene with its repairs")
@@ -71,7 +64,7 @@ def load_planner(options: Namespace) -> "Planner":
 
 def report_repairs(plan: Plan) -> None:
     for repair in plan.repairs:
-        print(f"reground: repair: {repair}", file=sys.stderr)
+        say(f"repair: {repair}")
 
 
 def run(options: Namespace) -> int:
@@ -95,7 +88,7 @@ def _plan_one(options: Namespace) -> int:
     planner = load_planner(options)
     report_repairs(plan := planner.edit(scene, request) if scene else planner.plan(request))
     for change in plan.changes:
-        print(f"reground: {change}", file=sys.stderr)
+        say(change)
     if options.output:
         write_scene_lines(options.output, [plan.scene], overwrite=options.force)
     if options.draw:
@@ -115,14 +108,14 @@ def _plan_file(options: Namespace) -> int:
 
     with storing_plans(options.output, prompts, overwrite=options.force) as store:
         for model, count in store.earlier_models.items():
-            print(f"reground: resuming with {count} plans by {model}, from {store.folder}", file=sys.stderr)
+            say(f"resuming with {count} plans by {model}, from {store.folder}")
         done = store.plans
         try:
             if rest := {place: prompt for place, prompt in prompts.items() if place not in done}:
                 _plan_all(rest, options, store.add)
         finally:
             if 0 < (count := len(store.plans)) < len(prompts):
-                print(f"reground: {count} of {len(prompts)} plans are kept. Run again for the rest.", file=sys.stderr)
+                say(f"{count} of {len(prompts)} plans are kept. Run again for the rest.")
     if count:
         _show(store.plans.values(), options)
     return int(count < len(prompts))
@@ -141,7 +134,7 @@ def _plan_all(prompts: Mapping[str, str], options: Namespace, on_plan: Callable[
                     report_repairs(outcome)
                     planned += 1
                 else:
-                    print(f"reground: {place}: {quoted(prompts[place])} is left out. {outcome}", file=sys.stderr)
+                    say(f"{place}: {quoted(prompts[place])} is left out. {outcome}")
             bar.update()
     return planned
 

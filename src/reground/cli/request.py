@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
-from reground.cli.console import warn
+from reground.cli.console import add_repeatable, warn
 from reground.cli.scene_flags import add_scene_arguments, edits_picture, read_scene_flags
 from reground.formats.scenes import record_of
 from reground.runs.loader import Loader
@@ -58,14 +58,7 @@ def add_settings_arguments(parser: ArgumentParser, note: str = "") -> None:
 
 
 def add_plugin_argument(group: Any) -> None:
-    group.add_argument(
-        "--plugin",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a Python file that registers methods; repeatable",
-    )
+    add_repeatable(group, "--plugin", "FILE", "a Python file that registers methods", Path)
 
 
 def add_weights_arguments(model: Any) -> None:
@@ -75,13 +68,8 @@ def add_weights_arguments(model: Any) -> None:
     model.add_argument("--revision", help="a branch or commit of the model on the Hub")
     model.add_argument("--config", metavar="MODEL", help="for a single file: the model that it was tuned from")
     model.add_argument("--grounding", metavar="WEIGHTS", help="a GLIGEN checkpoint, a file of its layers, or none")
-    model.add_argument("--lora", action="append", metavar="FILE[:WEIGHT]", help="in Kohya or PEFT format; repeatable")
-    model.add_argument(
-        "--embedding",
-        action="append",
-        metavar="FILE",
-        help="a textual inversion, whose word is its file's name; repeatable",
-    )
+    add_repeatable(model, "--lora", "FILE[:WEIGHT]", "in Kohya or PEFT format")
+    add_repeatable(model, "--embedding", "FILE", "a textual inversion, whose word is its file's name")
     model.add_argument("--vae", metavar="MODEL", help="a Hub id, a folder or a file, in place of the model's own")
 
 

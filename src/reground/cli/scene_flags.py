@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from reground.cli.console import add_repeatable
 from reground.errors import InputError
 from reground.formats.scenes import scenes_by_place
 from reground.formats.segments import read_segments
@@ -20,12 +21,12 @@ def add_scene_arguments(parser: ArgumentParser) -> None:
     scene = parser.add_argument_group("scene")
     scene.add_argument("prompt", nargs="?", metavar="PROMPT")
     add_box_arguments(scene)
-    _repeatable(scene, "--mask", ("PHRASE", "FILE"), "a region painted white on black, or one colour of FILE#rrggbb")
+    add_repeatable(scene, "--mask", ("PHRASE", "FILE"), "a region painted white on black, or one colour of FILE#rrggbb")
     scene.add_argument(
         "--segments", nargs="+", metavar=("FILE", "PHRASE"), help="a phrase for each colour, commonest first"
     )
     scene.add_argument("--negative-prompt", metavar="TEXT")
-    _repeatable(scene, "--reference", ("PHRASE", "FILE"), "what those regions look like, for a text-and-image model")
+    add_repeatable(scene, "--reference", ("PHRASE", "FILE"), "what those regions look like, for a text-and-image model")
     scene.add_argument("--control-image", type=Path, metavar="FILE", help="for --controlnet")
     scene.add_argument(
         "--scene",
@@ -35,19 +36,15 @@ def add_scene_arguments(parser: ArgumentParser) -> None:
     )
     editing = parser.add_argument_group("editing", "In the picture of --image, or in an earlier one given as --scene.")
     editing.add_argument("--image", dest="source_image", type=Path, metavar="FILE", help="paint the regions into this")
-    _repeatable(editing, "--keep", ("PHRASE", *CORNERS), "an object whose pixels stay")
-    _repeatable(editing, "--erase", CORNERS, "fill this with its surroundings")
+    add_repeatable(editing, "--keep", ("PHRASE", *CORNERS), "an object whose pixels stay")
+    add_repeatable(editing, "--erase", CORNERS, "fill this with its surroundings")
     editing.add_argument("--redraw", nargs="+", type=int, default=[], metavar="N", help="these regions, counted from 1")
-    _repeatable(editing, "--move", ("N", *CORNERS), "erase a region, and draw it in this box")
+    add_repeatable(editing, "--move", ("N", *CORNERS), "erase a region, and draw it in this box")
 
 
 def add_box_arguments(scene: Any) -> None:
-    _repeatable(scene, "--box", ("PHRASE", *CORNERS), "a region, in fractions of the image from its top left")
+    add_repeatable(scene, "--box", ("PHRASE", *CORNERS), "a region, in fractions of the image from its top left")
     scene.add_argument("--canvas", nargs=2, metavar=("W", "H"), help="boxes are pixels of a canvas of this size")
-
-
-def _repeatable(group: Any, flag: str, values: tuple[str, ...], text: str) -> None:
-    group.add_argument(flag, nargs=len(values), action="append", default=[], metavar=values, help=f"{text}; repeatable")
 
 
 def edits_picture(options: Namespace) -> bool:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from reground.cli.console import add_repeatable
 from reground.cli.plan import add_llm_arguments, load_planner
 from reground.cli.request import add_model_arguments, add_plugin_argument, load_pipeline, read_plugins, read_source
 from reground.errors import InputError
@@ -24,9 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     server.add_argument("--port", type=int, default=7860, metavar="N", help="default 7860; 0 takes a free one")
     server.add_argument("--host", default="127.0.0.1", metavar="ADDRESS", help="to listen on; default 127.0.0.1")
-    server.add_argument(
-        "--allow-host", action="append", default=[], metavar="NAME", help="a name by which it is reached; repeatable"
-    )
+    add_repeatable(server, "--allow-host", "NAME", "a name by which it is reached")
     server.add_argument(
         "--history", type=Path, default=Path("~/.reground/studio"), metavar="DIR", help="default ~/.reground/studio"
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from random import Random
 from typing import get_args
 
+from reground.cli.console import add_output
 from reground.cli.convert import add_annotation_arguments, read_images, read_templates
 from reground.cli.request import add_weights_arguments, read_source
 from reground.errors import InputError
@@ -23,9 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     training.add_argument("--wiring", choices=get_args(Wiring), default="sequential", help="default sequential")
     training.add_argument("--seed", type=int, default=0, metavar="N", help="default 0")
     add_weights_arguments(parser.add_argument_group("model"))
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("grounding.safetensors"), metavar="FILE", help="for --grounding"
-    )
+    add_output(parser, "FILE", "for --grounding", default="grounding.safetensors")
     parser.add_argument("--force", action="store_true", help="replace a file that exists")
 
 
@@ -36,7 +35,7 @@ def run(options: Namespace) -> int:
     check_suffix(options.output, ".safetensors")
     check_writable(options.output, overwrite=options.force)
     templates, rng = read_templates(options), Random(0)
-    images = [image for image in read_images(options) if image.objects]
+    images = read_images(options)
     if not images:
         raise InputError(f"{options.input} has no image with boxes. Check the path.")
     for image in images:

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from reground.cli.console import add_repeatable
 from reground.errors import InputError
 from reground.evaluation.sweeps import sweep
 from reground.spec.settings import PRESETS, Settings
@@ -22,9 +23,7 @@ def add_variant_arguments(parser: ArgumentParser, gammas: Sequence[float]) -> No
     axes.add_argument("--wirings", nargs="+", metavar="WIRING")
     axes.add_argument("--gammas", nargs="+", metavar="GAMMA")
     axes.add_argument("--methods", dest="method_sets", nargs="+", metavar="METHOD", help="none, NAME, or NAME+NAME")
-    axes.add_argument(
-        "--sweep", action="append", default=[], metavar="FIELD=A,B", help="a setting or METHOD.PARAMETER; repeatable"
-    )
+    add_repeatable(axes, "--sweep", "FIELD=A,B", "a setting or METHOD.PARAMETER")
     parser.set_defaults(default_gammas=gammas)
 
 

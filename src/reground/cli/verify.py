@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from reground.cli.console import FAILED_STATUS, warn
+from reground.cli.console import FAILED_STATUS, add_output, warn
 from reground.cli.scene_flags import add_box_arguments
 from reground.errors import InputError
 from reground.formats.images import check_image_path, read_record, write_image
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     check.add_argument("--device", help="cuda, cuda:N, mps or cpu; by default the fastest")
     output = parser.add_argument_group("output")
     output.add_argument("--overlay", action="store_true", help="write NAME.overlay.png, with the verdicts")
-    output.add_argument("-o", "--output", type=Path, metavar="PNG", help="write the overlay to this file")
+    add_output(output, "PNG", "write the overlay to this file")
     output.add_argument("--force", action="store_true", help="replace the overlay if it exists")
     output.add_argument("--json", action="store_true", help="print the report as a JSON object")
 
