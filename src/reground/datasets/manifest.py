@@ -8,10 +8,12 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from reground.formats.files import atomic_write, read_json, write_json
+from reground.spec.fingerprints import sha256_of
 
 NAME = "export.json"
 REPORTS = ("summary.json", "rejected.jsonl", "sheet.png")
 SPOOL_BYTES = 2**20
+DIGITS = 16
 
 
 class Manifest:
@@ -42,9 +44,11 @@ class Manifest:
     def write(self, name: str, content: bytes | Iterable[bytes]) -> None:
         self.keep(name)
         with self.scratch() as draft:
+            digest = hashlib.sha256()
             for block in [content] if isinstance(content, bytes) else content:
                 draft.write(block)
-            new, path = _digest(draft), self._folder / name
+                digest.update(block)
+            new, path = digest.hexdigest()[:DIGITS], self._folder / name
             if new == self._digests.get(name) and path.exists() and not self._force:
                 return
             if not path.exists() or self._digest_of(name) != new:
@@ -71,13 +75,4 @@ class Manifest:
         write_json(self._folder / NAME, {"notes": self.notes, "files": self._digests})
 
     def _digest_of(self, name: str) -> str:
-        with (self._folder / name).open("rb") as file:
-            return _digest(file)
-
-
-def _digest(file: IO[bytes]) -> str:
-    file.seek(0)
-    digest = hashlib.sha256()
-    while block := file.read(SPOOL_BYTES):
-        digest.update(block)
-    return digest.hexdigest()[:16]
+        return sha256_of(self._folder / name)[:DIGITS]

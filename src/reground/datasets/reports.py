@@ -1,6 +1,5 @@
 """What a data set says of itself: its yield, the scenes that stayed out, and a sheet of its first images."""
 
-import io
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,7 @@ from reground.formats.drawing import LEGIBLE_SIDE, contact_sheet, draw_regions
 from reground.runs.chunk import Chunk, entries_of
 from reground.spec.boxes import in_fractions
 from reground.spec.prompts import escape
-from reground.spec.rasters import read_rgb
+from reground.spec.rasters import file_bytes, read_rgb
 from reground.spec.scene import Region, Scene
 
 SHEET_IMAGES, SHEET_COLUMNS = 24, 6
@@ -54,7 +53,4 @@ def sheet(images: Sequence[Annotated]) -> bytes:
         drawn = draw_regions(small, Scene(prompt="", regions=regions))
         panels.append(ImageOps.pad(drawn, (LEGIBLE_SIDE, LEGIBLE_SIDE), color="white"))
     rows = [panels[at : at + SHEET_COLUMNS] for at in range(0, len(panels), SHEET_COLUMNS)]
-    contact_sheet(rows, [""] * len(rows[0]), title="The first images, with their labels").save(
-        file := io.BytesIO(), "PNG"
-    )
-    return file.getvalue()
+    return file_bytes(contact_sheet(rows, [""] * len(rows[0]), title="The first images, with their labels"), "PNG")

@@ -1,7 +1,6 @@
 """The files that an evaluation ends with: its results for programs, papers and people."""
 
 import base64
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from reground.formats.drawing import draw_regions
 from reground.formats.files import write_bytes, write_json
 from reground.formats.images import write_image
 from reground.formats.tables import table_bytes
-from reground.spec.rasters import upright_size
+from reground.spec.rasters import file_bytes, upright_size
 
 SAMPLES, SAMPLE_SIDE = 6, 256
 
@@ -58,8 +57,7 @@ def _sample(folder: Path, index: int, case: Case) -> str | None:
     except (StopIteration, OSError):
         return None
     picture.thumbnail((SAMPLE_SIDE, SAMPLE_SIDE))
-    picture.save(file := io.BytesIO(), "WEBP", quality=80)
-    return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return "data:image/webp;base64," + base64.b64encode(file_bytes(picture, "WEBP", quality=80)).decode()
 
 
 def _write_truth(folder: Path, rows: Sequence[Mapping[str, Any]], cases: Sequence[Case]) -> None:

@@ -12,7 +12,7 @@ from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from reground.errors import InputError
-from reground.formats.files import atomic_write, check_writable
+from reground.formats.files import check_writable, write_bytes
 from reground.spec import rasters
 from reground.spec.boxes import Box
 from reground.spec.scene import Scene
@@ -132,5 +132,4 @@ def write_sheet(sheet: Image.Image, path: Path, record: Mapping[str, Any], *, ov
     """A PNG with `record` as JSON in a text chunk."""
     check_sheet_path(path, overwrite=overwrite)
     (chunks := PngInfo()).add_text(SHEET_CHUNK, json.dumps(record))
-    with atomic_write(path, overwrite=overwrite) as file:
-        sheet.save(file, "PNG", pnginfo=chunks)
+    write_bytes(path, rasters.file_bytes(sheet, "PNG", pnginfo=chunks), overwrite=overwrite)

@@ -1,6 +1,5 @@
 """PNG, JPEG and WebP files that hold what made them."""
 
-import io
 import json
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -34,13 +33,8 @@ def check_image_path(path: Path, *, overwrite: bool) -> None:
 def write_image(
     image: Image.Image, path: Path, record: Record | None = None, *, overwrite: bool, embed_pictures: bool = False
 ) -> None:
-    """In the format that the suffix names."""
+    """In the format that the suffix names. Local models are named from the file's folder."""
     check_image_path(path, overwrite=overwrite)
-    write_bytes(path, image_bytes(image, record, path, embed_pictures=embed_pictures), overwrite=overwrite)
-
-
-def image_bytes(image: Image.Image, record: Record | None, path: Path, *, embed_pictures: bool = False) -> bytes:
-    """For a file at `path`, from whose folder local models are named."""
     kind, texts = FORMATS[path.suffix.lower()], {}
     if record:
         stored = _stored(record, kind == "PNG", path.parent, embed_pictures)
@@ -51,8 +45,7 @@ def image_bytes(image: Image.Image, record: Record | None, path: Path, *, embed_
     profile = image.info.get("icc_profile")
     if kind == "JPEG" and image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-    image.save(file := io.BytesIO(), kind, icc_profile=profile, **options)
-    return file.getvalue()
+    write_bytes(path, rasters.file_bytes(image, kind, icc_profile=profile, **options), overwrite=overwrite)
 
 
 def _stored(record: Record, lossless: bool, folder: Path, embed_pictures: bool) -> dict[str, Any]:

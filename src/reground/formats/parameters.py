@@ -1,6 +1,5 @@
 """The text about an image that AUTOMATIC1111, and the tools and sites that follow it, read."""
 
-import hashlib
 import json
 import os
 import threading
@@ -8,9 +7,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePath
 
-from reground.formats.files import atomic_write
+from reground.formats.files import write_bytes
 from reground.formats.record import Record
-from reground.spec.fingerprints import WHOLE_BYTES, fingerprint
+from reground.spec.fingerprints import WHOLE_BYTES, fingerprint, sha256_of
 
 HASH_DIGITS = 10  # of the file's SHA-256, which Civitai calls AutoV2
 
@@ -64,10 +63,9 @@ def _model_hash(name: str, revision: str | None, loaded: str | None) -> str | No
     note = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reground", "sha256", found)
     with suppress(OSError):
         return note.read_text()[:HASH_DIGITS]
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    with suppress(OSError, ValueError), atomic_write(note, overwrite=True) as file:
-        file.write(digest.encode())
+    digest = sha256_of(path)
+    with suppress(OSError, ValueError):
+        write_bytes(note, digest.encode(), overwrite=True)
     return digest[:HASH_DIGITS]
 
 

@@ -28,11 +28,15 @@ def fingerprint(path: Path) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:DIGITS]
 
 
-def _of_file(path: Path) -> str:
-    size = path.stat().st_size
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
-        if size <= WHOLE_BYTES:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _of_file(path: Path) -> str:
+    if (size := path.stat().st_size) <= WHOLE_BYTES:
+        return sha256_of(path)[:DIGITS]
+    with path.open("rb") as file:
         # Training changes nearly every value of a tensor that it touches, so a block from each is enough.
         digest, spread = hashlib.sha256(str(size).encode()), range(0, size, size // BLOCKS)
         for offset in sorted({*spread, size - BLOCK_BYTES, *_tensor_starts(file)}):

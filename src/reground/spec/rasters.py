@@ -13,13 +13,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, NoReturn, cast
+from typing import Any, BinaryIO, NoReturn, cast
 
 from cachetools import LRUCache, cached
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from reground.errors import InputError
 from reground.spec.boxes import Box, in_fractions
+from reground.spec.fingerprints import sha256_of
 from reground.spec.masks import mask_of, on_black
 from reground.spec.values import quoted
 
@@ -262,8 +263,7 @@ def _linked_origin(path: str, stamp: tuple[int, int]) -> str:
 
 
 def _origin(path: str) -> str:
-    with Path(path).open("rb") as file:
-        return f"{hashlib.file_digest(file, 'sha256').hexdigest()}:{Path(path).name}"
+    return f"{sha256_of(Path(path))}:{Path(path).name}"
 
 
 def embed_mask(source: Source) -> str:
@@ -297,7 +297,12 @@ def compress_level(image: Image.Image) -> int:
     return 1 if image.width * image.height > LONGEST_SIDE**2 else 6
 
 
+def file_bytes(image: Image.Image, format: str, **options: Any) -> bytes:
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
 def encode(image: Image.Image, profile: bytes | None = None) -> Embedded:
     image.info.clear()
-    image.save(file := io.BytesIO(), "PNG", icc_profile=profile, compress_level=compress_level(image))
-    return Embedded(PREFIX + base64.b64encode(file.getvalue()).decode())
+    data = file_bytes(image, "PNG", icc_profile=profile, compress_level=compress_level(image))
+    return Embedded(PREFIX + base64.b64encode(data).decode())

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reground.errors import InputError
-from reground.formats.files import atomic_write
+from reground.formats.files import write_bytes
 from reground.formats.paths import picture_fields, refuse_paths
 from reground.formats.record import pictures, require_pictures
 from reground.formats.scenes import scene_json
@@ -34,8 +34,7 @@ class Uploads:
             image.load()
         digest = hashlib.sha256(data).hexdigest()
         if not self._find(digest):
-            with atomic_write(self._folder / digest, overwrite=True) as file:
-                file.write(data)
+            write_bytes(self._folder / digest, data, overwrite=True)
         return PREFIX + digest
 
     def path(self, reference: str, field: str | None = None) -> Path:
@@ -47,8 +46,7 @@ class Uploads:
         """Upright and small, as a JPEG, since browsers cannot show every format that we read."""
         image = rasters.decode(rasters.link_photo(self.path(reference)))
         image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
-        image.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=92, icc_profile=image.info.get("icc_profile"))
-        return file.getvalue()
+        return rasters.file_bytes(image.convert("RGB"), "JPEG", quality=92, icc_profile=image.info.get("icc_profile"))
 
     def read_scene(self, fields: Any) -> Scene:
         """From a request's JSON, in which a picture is embedded or an upload, and never a path. It is used up."""
