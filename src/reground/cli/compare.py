@@ -31,12 +31,12 @@ def run(options: Namespace) -> int:
     variants = read_variants(request.settings, options)
     check_sheet_path(options.output, overwrite=options.force)
 
-    from reground.evaluation.comparison import draw_columns, prepare_columns
+    from reground.evaluation.comparison import draw_columns, prepare_columns, steps_of
 
     pipeline = load_pipeline(request.source, request.settings, options, request.has_regions)
     variants = variants or usual_variants(request.settings, options, pipeline.model.traits)
     columns = prepare_columns(pipeline, list(request.scenes.values()), variants, count=options.count)
-    with progress_bar(sum(job.settings.steps for jobs in columns.values() for job in jobs)) as bar:
+    with progress_bar(steps_of(columns)) as bar:
         comparison = draw_columns(pipeline, columns, bar.update)
     comparison.save(options.output, boxes=not options.no_boxes, overwrite=options.force)
 

@@ -36,10 +36,8 @@ class Corrections:
 
 def _without_old_mask(label: Label) -> Label:
     """A mask that we made for the box as it was would undo the correction, since YOLO takes a box from its polygon."""
-    mask, is_ours = (
-        label.fields.get("segmentation"),
-        label.fields.get("synthetic") or label.fields.get("synthetic_mask"),
-    )
+    mask = label.fields.get("segmentation")
+    is_ours = label.fields.get("synthetic") or label.fields.get("synthetic_mask")
     if not (is_ours and isinstance(mask, dict)):
         return label
     from reground.formats.annotations.masks import bounds  # slow to import

@@ -138,7 +138,7 @@ class Dataset:
         counts, stop = self._labelled(), 0
         for chunk in self.chunks:
             done = chunk.entries()
-            for index, (_, scene) in zip(chunk.indices, self.spec.lines.read(chunk.indices), strict=True):
+            for index, _, scene in self.spec.lines.read(chunk.indices):
                 if all(counts[name] >= count for name, count in self.targets.items()):
                     return chunks_of(self.folder, stop, remakes_deleted=self.remakes_deleted)
                 drawn = (plain(region.phrase) for region in scene.regions if region.action == "draw")

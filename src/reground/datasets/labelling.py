@@ -20,6 +20,7 @@ from reground.spec.values import quoted
 from reground.verification.checking import check_classes, check_image
 
 MOST_WARNINGS = 10
+NOTHING_ADDED = "A scene adds no object to its picture, so all that it does not keep is drawn anew."
 
 
 class Labeller(Worker[DatasetSpec]):
@@ -32,10 +33,8 @@ class Labeller(Worker[DatasetSpec]):
             for job in self.checked_jobs(chunk).values():
                 warnings |= dict.fromkeys(job.warnings if len(warnings) < MOST_WARNINGS else ())
                 resized += _size_conflict(job.scene)
-                if job.scene.source_image and all(region.action == "keep" for region in job.scene.regions):
-                    warnings["A scene adds no object to its picture, so all that it does not keep is drawn anew."] = (
-                        None
-                    )
+                if job.scene.source_image and not job.scene.paints:
+                    warnings[NOTHING_ADDED] = None
         if resized := list(dict.fromkeys(resized)):
             raise InputError(
                 f"The size of {len(resized)} pictures disagrees with their labels: "
@@ -49,7 +48,7 @@ class Labeller(Worker[DatasetSpec]):
 
     def jobs(self, chunk: Chunk) -> dict[int, Job]:
         jobs = {}
-        for index, (place, scene) in zip(chunk.indices, self.config.lines.read(chunk.indices), strict=True):
+        for index, place, scene in self.config.lines.read(chunk.indices):
             with blaming(place):
                 jobs[index] = self.pipeline.prepare(scene, self._settings, index)
                 for region in scene.regions:
@@ -90,7 +89,7 @@ class Labeller(Worker[DatasetSpec]):
         settings, count = self._settings.replace(classes=list(filter(self._can_verify, classes)), allow_extras=True), 0
         for chunk in chunks if settings.classes else ():
             entries = chunk.entries()
-            for index, (_, scene) in zip(chunk.indices, self.config.lines.read(chunk.indices), strict=True):
+            for index, _, scene in self.config.lines.read(chunk.indices):
                 if not (file := entries.get(index, {}).get("file")):
                     continue
                 image = rasters.read_rgb(chunk.folder / file)

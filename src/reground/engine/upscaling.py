@@ -31,10 +31,8 @@ def upscale(
     strength = strength or STRENGTH
     width, height = (round(side * (job.settings.upscale or 1)) for side in image.size)
     large = image.resize((width, height), Image.Resampling.LANCZOS)
-    pixels, settings = (
-        large.convert("RGB"),
-        job.settings.replace(strength=strength, steps=max(job.settings.steps, math.ceil(1 / strength))),
-    )
+    pixels = large.convert("RGB")
+    settings = job.settings.replace(strength=strength, steps=max(job.settings.steps, math.ceil(1 / strength)))
     most = model.traits.stride * math.ceil(LARGEST_PASS * model.traits.native_side / model.traits.stride)
     size, result = (min(width, most), min(height, most)), pixels.copy()
     for top, left in product(_starts(height, size[1]), _starts(width, size[0])):

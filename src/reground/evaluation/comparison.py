@@ -88,6 +88,10 @@ def prepare_columns(
     return columns
 
 
+def steps_of(columns: Columns) -> int:
+    return sum(job.settings.steps for jobs in columns.values() for job in jobs)
+
+
 def draw_columns(
     pipeline: Pipeline, columns: Columns, progress: StepCallback | None = None, watcher: Watcher | None = None
 ) -> Comparison:

@@ -81,15 +81,15 @@ class SceneLines:
         """Whether the file is, or begins with, the scenes that had this digest."""
         return digest is not None and bytes.fromhex(digest) in self.digests
 
-    def read(self, indices: range) -> Iterator[tuple[str, Scene]]:
-        """One stretch, each scene with the place that messages should name."""
+    def read(self, indices: range) -> Iterator[tuple[int, str, Scene]]:
+        """One stretch, each scene with its index and the place that messages should name."""
         with explaining_faults(self.path), self.path.open(encoding="utf-8-sig") as file:
             if _stamp(self.path) != self.stamp:
                 raise InputError(f"{self.path} was changed during the run. Put it back, and run again.")
             offset, before = self.starts[indices.start]
             file.seek(offset)
-            for number, line in islice(_lines(file, before), len(indices)):
-                yield (place := f"{self.path}, line {number}"), parse_scene(line, place, self.path.parent)
+            for index, (number, line) in zip(indices, _lines(file, before), strict=False):
+                yield index, (place := f"{self.path}, line {number}"), parse_scene(line, place, self.path.parent)
 
 
 def write_scene_lines(path: Path, scenes: Iterable[Scene], *, overwrite: bool) -> None:

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from reground.engine.loop import Moment
-from reground.evaluation.comparison import draw_columns
+from reground.evaluation.comparison import draw_columns, steps_of
 from reground.pipeline import Pipeline
 from reground.result import Result
 from reground.spec import rasters
@@ -26,11 +26,7 @@ class JobRunner:
         self._pipeline, self._history, self._model_name = pipeline, history, model_name
 
     def run(self, submission: Submission, task: Task[HistoryEntry]) -> HistoryEntry:
-        started, steps = (
-            time.perf_counter(),
-            sum(job.settings.steps for jobs in submission.columns.values() for job in jobs),
-        )
-
+        started, steps = time.perf_counter(), steps_of(submission.columns)
         settings = submission.first_job.settings
         later_pass: Stage = "enlarging" if settings.upscale else "retrying"  # `advance` overrules it in the first pass
 
