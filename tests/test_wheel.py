@@ -1,8 +1,10 @@
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 
+from packaging.requirements import Requirement
 from PIL import Image
 from support import FIGURES, ROOT, levels_apart, load
 
@@ -36,3 +38,10 @@ for model in ("shapes", "shapes-flux"):
     assert (tmp_path / "site/reground/py.typed").exists()
     for name, pipeline in {"shapes": shapes, "shapes-flux": load("shapes-flux")}.items():
         assert levels_apart(Image.open(tmp_path / f"{name}.png"), pipeline(FIGURES, seed=0).image) <= 1
+
+
+def test_the_oldest_pillow_that_we_allow_reads_avif():
+    """Its wheels have done so since 11.3."""
+    requirements = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    [pillow] = (requirement for requirement in requirements if requirement.name == "pillow")
+    assert "11.2.1" not in pillow.specifier

@@ -97,3 +97,8 @@ def test_upscaling_enlarges_the_picture_that_is_there_and_checks_it(old, regroun
 def test_an_edit_that_cannot_be_made_is_named(old, reground, arguments, words):
     status, _, errors = reground("generate", *arguments)
     assert (status, words in errors) == (2, True), errors
+
+
+def test_boxes_over_an_earlier_image_are_not_sent_into_its_file(reground):
+    reground("generate", "a ring", "--model", "shapes", "--steps", 1, "-o", "base.png")
+    assert "in base.png" not in reground("generate", "--scene", "base.png", "--box", "ring", 0, 0, 1, 1)[2]

@@ -93,6 +93,15 @@ def test_a_changed_file_is_replaced_only_by_force(dataset, name):
     assert read(name) != "mine"
 
 
+@pytest.mark.parametrize("name", ["data.yaml", "labels/000000.txt"])
+def test_a_changed_file_outlasts_the_deletion_of_an_image(dataset, name):
+    dataset(["ring"] * 3, "--yolo")
+    Path("dataset", name).write_text("mine")
+    Path("dataset/images/000001.png").unlink()
+    dataset(["ring"] * 3, "--yolo")
+    assert read(name) == "mine"
+
+
 def test_a_truncated_image_is_named_and_made_again(dataset, painter):
     dataset(["ring"] * 2)
     whole = (path := Path("dataset/images/000001.png")).read_bytes()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from annotation_files import SIZE, THINGS, written
+from PIL import Image
 
 from reground import read_scenes
 from reground.spec.boxes import area, iou, shared_area
@@ -47,3 +48,16 @@ def test_copies_oversample_a_rare_class_and_stay_near_their_originals(reground):
 )
 def test_sampling_that_cannot_be_done_is_refused(reground, arguments):
     assert (reground("sample", *arguments.split())[0], Path("scenes.jsonl").exists()) == (2, False)
+
+
+def test_copies_of_a_scene_refer_to_its_photo(reground):
+    Image.effect_noise((256, 256), 64).save("photo.png")
+    scene = {
+        "prompt": "a cat",
+        "regions": [{"phrase": "cat", "box": [0.2, 0.2, 0.6, 0.6]}],
+        "source_image": "photo.png",
+    }
+    Path("one.json").write_text(json.dumps(scene))
+    assert reground("sample", "--scene", "one.json", "-n", 20)[0] == 0
+    assert Path("scenes.jsonl").stat().st_size < Path("photo.png").stat().st_size
+    assert {json.loads(line)["source_image"] for line in Path("scenes.jsonl").read_text().splitlines()} == {"photo.png"}

@@ -47,6 +47,23 @@ def test_grounding_wins_on_shapes_and_the_report_stands_alone(reground):
     )
 
 
+@pytest.mark.parametrize(
+    ("runs", "field", "expected"),
+    [
+        (["--wirings parallel --gammas 1", "--wirings parallel --gammas 0.5"], "gamma", [1, 0.5]),
+        (["--wirings parallel --gammas 1 --cfg 2", "--wirings parallel --gammas 1 --cfg 3"], "cfg", [2, 3]),
+        (["--preset gligen"], "gamma", [0.3]),
+    ],
+    ids=["another variant", "another setting", "a preset"],
+)
+def test_the_report_has_a_row_for_each_variant_that_was_asked_for(reground, runs, field, expected):
+    for flags in runs:
+        reground("evaluate", "images", "shapes", "--limit", 1, "--steps", 1, "-o", "run", *flags.split())
+    rows = json.loads(Path("run/results.json").read_text())["variants"]
+    assert [row["settings"][field] for row in rows] == expected
+    assert all(f"{field} {value}" in row["label"] for row, value in zip(rows, expected, strict=True))
+
+
 def test_an_interrupted_run_resumes_and_another_is_refused(reground, monkeypatch):
     command, score, scored = (*SHAPES, "--gammas", 0.5, 1, "--steps", 3), Scorer.__call__, []
 

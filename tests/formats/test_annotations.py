@@ -175,6 +175,15 @@ def test_a_yolo_label_is_told_by_its_place_and_content(tmp_path, given):
     assert (len(only_boxes(found)), found.left_out.counts) == (5, {})
 
 
+@pytest.mark.parametrize(
+    "clutter", [{"runs/detect/train/args.yaml": "task: detect"}, {"train2017.txt": "./a.jpg"}, {"._data.yaml": "\0\5"}]
+)
+@pytest.mark.parametrize("given", ["in", "in/labels"])
+def test_another_file_beside_yolo_labels_is_passed_over(reground, clutter, given):
+    written("in", {"labels/a.txt": LINE, "data.yaml": "names: [cat]"} | clutter)
+    assert (reground("convert", given)[::2], len(read_scenes("scenes.jsonl"))) == ((0, ""), 1)
+
+
 def test_a_linked_folder_is_read_once(tmp_path):
     written(tmp_path, {"set/data.yaml": "names: [cat]", "set/labels/train/a.txt": LINE, "elsewhere/b.txt": LINE})
     for name, target in (("val", "elsewhere"), ("again", "set/labels/train"), ("loop", "set"), ("above", "")):

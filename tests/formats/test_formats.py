@@ -1,4 +1,5 @@
 import json
+import time
 import unicodedata
 
 import pytest
@@ -68,6 +69,12 @@ def test_a_bad_file_is_named(tmp_path, name, data, message):
     with pytest.raises(InputError, match=message) as refusal:
         read_scenes(tmp_path / name)
     assert name.encode() in str(refusal.value).encode()
+
+
+def test_a_tag_that_never_closes_is_read_in_no_time():
+    started = time.process_time()
+    Scene(prompt="<lora:" + "a" * 3000)
+    assert time.process_time() - started < 1
 
 
 def test_old_mac_line_ends_and_pasted_spaces_read_like_clean_ones(tmp_path):

@@ -84,6 +84,7 @@ def test_a_replay_asks_for_a_picture_that_is_only_named(reground, controlnet):
     GRADIENT.rotate(90).save("other.png")
     model = ("--model", DATA / "gligen-2023", "--controlnet", controlnet, "--steps", 1, *ON_CPU)
     reground("generate", "a cat", "--control-image", "pose.png", *model)
+    assert "base64" not in json.dumps(stored_fields(Path("out.png")))
     replay = ("generate", "--scene", "out.png", "-o", "again.png", *ON_CPU, "--force")
     status, _, errors = reground(*replay)
     assert (status, '"pose.png"' in errors, "--control-image" in errors) == (2, True, True)

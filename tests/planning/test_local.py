@@ -8,7 +8,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from reground import Planner
-from reground.planning.local import LocalChat, language_model_dtype
+from reground.planning.local import LocalChat
 from reground.planning.waiting import carry_on
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -88,9 +88,17 @@ def test_each_family_answers_and_its_cache_changes_no_logit(family, tmp_path, mo
     ("made_for", "native", "used"),
     [("bfloat16", True, torch.bfloat16), ("bfloat16", False, torch.float32), ("float16", True, torch.float16)],
 )
-def test_a_model_made_for_bfloat16_never_runs_in_float16(monkeypatch, made_for, native, used):
+def test_a_model_made_for_bfloat16_never_runs_in_float16(monkeypatch, tmp_path, made_for, native, used):
+    def stop(kind, name, device, dtype):
+        raise InterruptedError(dtype)
+
+    transformers.LlamaConfig(dtype=made_for).save_pretrained(tmp_path)
+    monkeypatch.setattr("reground.planning.local.choose_device", torch.device)
+    monkeypatch.setattr("reground.planning.local.load_pretrained", stop)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation or native)
-    assert language_model_dtype(transformers.LlamaConfig(dtype=made_for), torch.device("cuda")) == used
+    with pytest.raises(InterruptedError) as loading:
+        Planner.from_pretrained(str(tmp_path), device="cuda")
+    assert loading.value.args == (used,)
 
 
 def test_a_real_local_model_lays_out_what_is_asked():

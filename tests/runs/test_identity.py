@@ -1,5 +1,6 @@
 import json
 import ntpath
+import os
 import shutil
 from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from safetensors.numpy import save_file
-from support import DATA, FIGURES, levels_apart
+from support import DATA, FIGURES, ROOT, levels_apart
 
 from reground import InputError, ModelError, Region, Settings, read_scenes
 from reground.formats.record import Record
@@ -60,6 +61,44 @@ def test_weights_may_move_but_not_change(part):
     Path("b/unet/w.safetensors").write_bytes(b"other")
     with pytest.raises(InputError, match=f"b.* is not the {part} that"):
         check_folder(Path("out"), run("b"))
+
+
+def write_input(part, level):
+    if part == "picture":
+        Image.new("RGB", (128, 128), (level, 200, 200)).save("photo.png")
+    elif part == "lora":
+        layer = "unet.conv_in"
+        width = json.loads(Path("model/unet/config.json").read_text())["block_out_channels"][0]
+        down, up = np.full((1, 4, 3, 3), level / 1000, "float32"), np.ones((width, 1, 1, 1), "float32") / 100
+        save_file({f"{layer}.lora_A.weight": down, f"{layer}.lora_B.weight": up}, "style.safetensors")
+    else:
+        weights = Path("model/unet/diffusion_pytorch_model.safetensors")
+        weights.write_bytes(weights.read_bytes()[:-4] + bytes([level, 0, 0, 0]))
+
+
+GENERATE = "generate --scene scenes.jsonl"
+DATASET = "dataset scenes.jsonl --no-verify --attempts 1"
+EVALUATE = "evaluate images shapes --limit 1 --gammas 1 --wirings parallel"
+
+
+@pytest.mark.parametrize(
+    ("command", "part"),
+    [
+        *((command, part) for command in (GENERATE, DATASET, EVALUATE) for part in ("weights", "lora")),
+        *((command, "picture") for command in (GENERATE, DATASET)),
+    ],
+)
+def test_no_command_resumes_after_a_file_was_replaced(reground, command, part):
+    shutil.copytree(ROOT / "src/reground/shapes/model", "model")
+    scene = {"prompt": "a ring", "regions": [{"phrase": "ring", "box": [0, 0, 0.5, 0.5]}], "source_image": "photo.png"}
+    Path("scenes.jsonl").write_text(json.dumps(scene))
+    for first in ("picture", "lora", "weights"):
+        write_input(first, 1)
+    command = (*command.split(), "--model", "./model", "--lora", "style.safetensors", "--steps", 1, "-o", "out")
+    assert reground(*command)[0] == reground(*command)[0] == 0
+    write_input(part, 2)
+    status, _, errors = reground(*command)
+    assert (status, "made" in errors) == (2, True), errors
 
 
 def test_recorded_weights_that_changed_are_refused_until_they_are_named_again():
@@ -121,6 +160,15 @@ def test_a_model_on_another_drive_keeps_its_absolute_path(monkeypatch):
     folder = SimpleNamespace(resolve=lambda: PureWindowsPath(r"C:\work\out"))
     assert source.relative_path(r"D:\models\a.safetensors", folder) == "D:/models/a.safetensors"
     assert source.relative_path(r"C:\work\a.safetensors", folder) == "../a.safetensors"
+
+
+def test_an_image_is_saved_although_its_model_is_on_another_drive(reground, monkeypatch):
+    def across_drives(path, start=".", real=os.path.relpath):
+        return ntpath.relpath("D:/model", "C:/out") if "gligen-2023" in str(path) else real(path, start)
+
+    monkeypatch.setattr(os.path, "relpath", across_drives)
+    assert reground("generate", "a cat", "--model", DATA / "gligen-2023", "--steps", 1, "--no-safety-checker")[0] == 0
+    assert reground("generate", "--scene", "out.png", "-o", "again.png", "--no-safety-checker")[0] == 0
 
 
 def test_a_record_does_not_name_the_home_folder(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from annotation_files import SIZE, written
 from PIL import Image
 from pretend_accelerator import PretendAccelerator
 from safetensors.torch import load_file
@@ -59,6 +60,13 @@ def test_training_runs_on_a_device_as_strict_as_mps():
     assert all(
         weight.grad.is_meta for name, weight in model.unet.module.named_parameters() if is_grounding_weight(name)
     )
+
+
+def test_the_optimisers_ask_for_no_kernel_that_only_cuda_and_the_cpu_have():
+    layer = torch.nn.Linear(64, 64, device="meta")
+    with PretendAccelerator():
+        fit.fit(layer, lambda _: {"loss": layer(torch.ones(64, device="meta")).sum()}, steps=1, learning_rate=1e-2)
+    assert layer.weight.grad.is_meta
 
 
 @pytest.mark.parametrize(("native", "precision"), [(True, "bf16"), (False, "no")])
@@ -198,6 +206,46 @@ def test_the_command_resumes_and_writes_what_grounding_loads(reground, monkeypat
         )[0]
         == 0
     )
+
+
+RING = "0 .5 .5 .5 .5"
+COCO_RING = {
+    "images": [{"id": 1, "file_name": "a.jpg", "width": SIZE[0], "height": SIZE[1]}],
+    "annotations": [{"image_id": 1, "category_id": 1, "bbox": [150, 50, 100, 100]}],
+    "categories": [{"id": 1, "name": "ring"}],
+}
+ONE_STEP = ("--model", "shapes", "--template", "{objects}", "--steps", 1, "--batch-size", 2)
+
+
+@pytest.mark.parametrize(
+    ("files", "flags"),
+    [
+        (
+            {"data.yaml": "names: [ring]", "labels/train/a.txt": RING, "labels/val/a.txt": RING}
+            | {"images/train/a.jpg": None, "images/val/a.jpg": None},
+            ["in"],
+        ),
+        (
+            {f"{split}/_annotations.coco.json": json.dumps(COCO_RING) for split in ("train", "valid")}
+            | {"train/a.jpg": None, "valid/a.jpg": None},
+            ["in"],
+        ),
+        ({"ann/a.txt": RING, "ann/classes.txt": "ring", "pics/a.jpg": None}, ["in/ann", "--images", "in/pics"]),
+    ],
+    ids=["yolo splits", "roboflow splits", "pictures elsewhere"],
+)
+def test_sets_train_as_their_tools_lay_them_out(reground, files, flags):
+    written("in", files)
+    status, _, errors = reground("train", *flags, *ONE_STEP)
+    assert status == 0, errors
+
+
+def test_a_folder_that_dataset_made_trains(reground):
+    Path("a.jsonl").write_text(FIGURES.model_dump_json())
+    flags = ("--model", "shapes", "--steps", 1, "--no-verify", "--attempts", 1, "--yolo")
+    assert reground("dataset", "a.jsonl", *flags)[0] == 0
+    status, _, errors = reground("train", "dataset", *ONE_STEP)
+    assert status == 0, errors
 
 
 def test_boxes_follow_the_crop(shapes, tmp_path):

@@ -60,6 +60,15 @@ def test_one_copy_is_fetched_and_then_serves_offline(hub, gligen, tmp_path):
     assert (tmp_path / "again.png").read_bytes() == (tmp_path / "out.png").read_bytes()
 
 
+def test_a_model_fetched_without_its_safety_checker_serves_while_the_hub_is_busy(hub, tmp_path):
+    hub.files = {name: data for name, data in hub.files.items() if not name.startswith("vae_")}
+    command = "cat --model team/model --steps 1 --device cpu --no-safety-checker --force"
+    assert generate(hub, tmp_path, command).returncode == 0
+    hub.refusal = 429
+    run = generate(hub, tmp_path, command)
+    assert run.returncode == 0, run.stderr
+
+
 def test_a_refused_download_names_the_model_the_cause_and_the_way_out(hub, tmp_path):
     run = generate(hub, tmp_path, "cat")
     assert run.returncode == 2
