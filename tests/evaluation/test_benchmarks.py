@@ -147,6 +147,67 @@ def test_nsr1k_excerpt(task, correct, count):
     assert (scores["layouts"], scores["accuracy"]) == (count, pytest.approx(100 * correct / count))
 
 
+COUNTED = {"id": 1, "prompt": "p", "sub-type": "comparison", "num_object": [["cat", 2], ["dog", 1]]}
+COUNTED |= {"object_list": [["cat", [0, 0, 0.5, 0.5]]]}
+PLACED = {"id": 1, "prompt": "p", "obj1": ["cat", [0, 0, 0.5, 0.5]], "obj2": ["dog", [0.5, 0, 0.5, 1]]}
+PLACED |= {"relation": "left"}
+ASKED = {"id": "a", "caption": "a cat", "question": "a cat?", "choices": ["yes", "no"], "answer": "yes"}
+ASKED |= {"element_type": "animal"}
+FILES = {
+    "hrs-counting": {"counting_prompts.csv": COUNTING},
+    "drawbench-counting": {
+        "drawbench.csv": "Prompts,Category\nTwo cafés.,Counting",
+        "labels_counting.json": '{"Two cafés.": ["café", "café"]}',
+    },
+    "nsr1k-counting": {"counting.val.json": json.dumps([COUNTED])},
+    "nsr1k-spatial": {"spatial.val.json": json.dumps([PLACED])},
+    "tifa": {"question_answers.json": json.dumps([ASKED, ASKED])},
+}
+
+
+def retyped(folder, benchmark, old="", new=""):
+    """The cases, with the first `old` in each file replaced."""
+    assert any(old in text for text in FILES[benchmark].values())
+    for name, text in FILES[benchmark].items():
+        (folder / name).write_text(text.replace(old, new, 1), "utf-8")
+    return load_benchmark(benchmark, folder).cases
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "old", "new"),
+    [
+        ("hrs-counting", "teddy bear", "Teddy\xa0bear."),
+        ("drawbench-counting", ",Counting", ",\uff43ounting."),
+        ("drawbench-counting", "cafés.,", "cafe\u0301s.,"),
+        ("drawbench-counting", '["café"', '[" Cafe\u0301. "'),
+        ("nsr1k-counting", "comparison", "Comparison"),
+        ("nsr1k-counting", '"cat", 2', '"Cat ", "2"'),
+        ("nsr1k-spatial", "left", " Left."),
+        ("tifa", "animal", "Animal "),
+        ("tifa", '"a cat"', '"a\xa0cat "'),
+        ("tifa", '"answer": "yes"', '"answer": "Yes."'),
+    ],
+)
+def test_a_name_typed_another_way_gives_the_same_cases(tmp_path, benchmark, old, new):
+    assert retyped(tmp_path, benchmark, old, new) == retyped(tmp_path, benchmark)
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "old", "new", "message"),
+    [
+        ("drawbench-counting", '["café", "café"]', '"café"', '"Two cafés." has no list of classes'),
+        ("nsr1k-counting", '"cat", 2', '"cat", 2.5', "Record 1: A count is 2.5"),
+        ("nsr1k-spatial", "left", "behind", 'Record 1: The relation is "behind"'),
+        ("nsr1k-spatial", "[0, 0,", "[NaN, 0,", "NaN is not a number"),
+        ("nsr1k-spatial", "[0, 0, 0.5, 0.5]", "[0, 0, 200, 100]", "not in fractions"),
+        ("tifa", '"a cat?"', "null", "lacks its question"),
+    ],
+)
+def test_a_record_that_could_not_be_scored_is_named(tmp_path, benchmark, old, new, message):
+    with pytest.raises(InputError, match=rf"\.json: .*{message}"):
+        retyped(tmp_path, benchmark, old, new)
+
+
 def test_nsr1ks_own_boxes_score_as_detections_of_themselves():
     benchmark = load_benchmark("nsr1k-counting", EXCERPTS)
     plain = [case for case in benchmark.cases if not case.truth.is_comparison]

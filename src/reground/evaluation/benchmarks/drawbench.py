@@ -6,10 +6,11 @@ from pathlib import Path
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, find_file, reading
 from reground.evaluation.benchmarks.hrs import counting_benchmark, relation_benchmark
+from reground.evaluation.benchmarks.keywords import keyword
 from reground.formats.files import read_json
 from reground.formats.tables import read_table
 from reground.spec.boxes import Relation, RelationKind
-from reground.spec.scene import Scene
+from reground.spec.scene import Scene, tidy_text
 from reground.spec.values import quoted
 
 WORDS: dict[str, RelationKind] = {
@@ -43,6 +44,9 @@ def load_spatial(data: Path | None) -> Benchmark:
 def _labelled(data: Path | None, category: str, file: str) -> list[tuple[str, list[str]]]:
     rows, path = read_table(find_file(data, "drawbench.csv"), ("Prompts", "Category")).values(), find_file(data, file)
     with reading(path):
-        labels = {prompt.strip(): classes for prompt, classes in read_json(path).items()}
-        prompts = [row["Prompts"] for row in rows if row["Category"].lower() == category.lower()]
-        return [(prompt, [label.lower() for label in labels[prompt]]) for prompt in prompts]
+        labels = {tidy_text(prompt): classes for prompt, classes in read_json(path).items()}
+        prompts = [tidy_text(row["Prompts"]) for row in rows if keyword(row["Category"]) == keyword(category)]
+        for prompt in prompts:
+            if not isinstance(labels.get(prompt), list) or not labels[prompt]:
+                raise InputError(f'{quoted(prompt)} has no list of classes. Give it one, such as ["cat", "cat"].')
+        return [(prompt, list(map(keyword, labels[prompt]))) for prompt in prompts]

@@ -10,6 +10,7 @@ from PIL import Image
 
 from reground.errors import InputError, blaming
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Scores, Tally, Truth, find_file, percentages, share
+from reground.evaluation.benchmarks.keywords import keyword
 from reground.formats.tables import read_table
 from reground.spec.boxes import Box, Relation, RelationKind
 from reground.spec.scene import Scene
@@ -40,7 +41,7 @@ def load_counting(data: Path | None) -> Benchmark:
     def read(row: Row) -> tuple[tuple[str, ...], Counts]:
         # If both classes are the same, the second count replaces the first, as in the paper's code.
         wanted = {
-            row[name].lower(): _count(row, number) for name, number in (("obj1", "n1"), ("obj2", "n2")) if row[name]
+            keyword(row[name]): _count(row, number) for name, number in (("obj1", "n1"), ("obj2", "n2")) if row[name]
         }
         return tuple(wanted), wanted
 
@@ -62,7 +63,7 @@ def load_size(data: Path | None) -> Benchmark:
 
 def load_color(data: Path | None) -> Benchmark:
     def read(row: Row) -> tuple[tuple[str, ...], list[str]]:
-        colours = [row[colour].lower() for name, colour in zip(OBJECTS, COLOURS, strict=True) if row[name]]
+        colours = [keyword(row[colour]) for name, colour in zip(OBJECTS, COLOURS, strict=True) if row[name]]
         if not all(colours):
             raise InputError("An object has no colour. Fill it in.")
         return _objects(row), colours
@@ -157,7 +158,7 @@ def _cases(
 
 
 def _objects(row: Row) -> tuple[str, ...]:
-    return tuple(row[name].lower() for name in OBJECTS if row[name])
+    return tuple(keyword(row[name]) for name in OBJECTS if row[name])
 
 
 def _count(row: Row, column: str) -> int:
@@ -170,7 +171,7 @@ def _count(row: Row, column: str) -> int:
 
 def _spatial(row: Row) -> tuple[tuple[str, ...], list[Requirement]]:
     count = len(_objects(row))
-    if row["rel1"].lower() in BETWEEN and count > 2:
+    if keyword(row["rel1"]) in BETWEEN and count > 2:
         return _objects(row), [_between(middle, count - 2, count - 1) for middle in range(count - 2)]
     pairs = {2: ([(0, 1)], []), 3: ([(0, 1)], [(0, 2)]), 4: ([(0, 2), (1, 2)], [(0, 3), (1, 3)])}
     return _objects(row), _requirements(row, pairs)
@@ -188,9 +189,9 @@ def _requirements(row: Row, pairs: dict[int, tuple[list[tuple[int, int]], list[t
         raise InputError("A relation needs two objects. Fill in obj2.")
     requirements = []
     for column, related in zip(("rel1", "rel2"), pairs[len(_objects(row))], strict=True):
-        if related and row[column].lower() not in WORDS:
+        if related and keyword(row[column]) not in WORDS:
             raise InputError(f"{column} is {quoted(row[column])}. The relations are: {', '.join([*WORDS, *BETWEEN])}.")
-        requirements += [[[Relation(a, WORDS[row[column].lower()], b)]] for a, b in related]
+        requirements += [[[Relation(a, WORDS[keyword(row[column])], b)]] for a, b in related]
     return requirements
 
 

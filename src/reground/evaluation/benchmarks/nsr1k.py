@@ -8,18 +8,23 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from reground.errors import InputError
+from reground.errors import InputError, blaming
 from reground.evaluation.benchmark import Benchmark, Case, Evidence, Tally, find_file, percentages, reading, share
 from reground.evaluation.benchmarks.boxes import instance_success
+from reground.evaluation.benchmarks.keywords import keyword
+from reground.formats.annotations.record import number
 from reground.formats.files import read_json, read_records, write_json
 from reground.spec.boxes import Box, area, clipped
 from reground.spec.scene import Region, Scene
+from reground.spec.values import quoted
 from reground.verification.detection import Detection
 
 if TYPE_CHECKING:
     from reground.planning.planner import Planner
 
 MOST_COUNTING = 1000
+MOST_FRACTION = 1.5  # a box may overhang the image, and is then clipped
+RELATIONS = ("left", "right", "top", "bottom", "next to")
 
 
 class Counting(NamedTuple):
@@ -123,20 +128,41 @@ def _boxless(cases: list[Case]) -> list[str]:
 
 def _cases(path: Path) -> list[Case]:
     with reading(path):
-        return [_case(record) for record in read_records(path)]
+        cases = []
+        for position, record in enumerate(read_records(path), 1):
+            with blaming(f"Record {position}"):
+                cases.append(_case(record))
+        return cases
 
 
 def _case(record: dict[str, Any]) -> Case:
     truth: Counting | Spatial
+    counts = [(keyword(name), _count(count)) for name, count in record.get("num_object", ())]
     if "object_list" in record:
-        things, truth = record["object_list"], Counting(record["num_object"], record["sub-type"] == "comparison")
+        things = list(map(_thing, record["object_list"]))
+        truth = Counting(counts, keyword(record["sub-type"]) == "comparison")
     else:
-        things = [record["obj1"], record["obj2"]]
-        truth = Spatial(things[0][0], record["relation"], things[1][0])
-    boxes = [(name, clipped((x, y, x + width, y + height))) for name, (x, y, width, height) in things]
-    regions = [Region(phrase=name, box=box) for name, box in boxes if area(box)]
-    classes = dict.fromkeys(name for name, _ in (*things, *record.get("num_object", ())))
+        things = [_thing(record["obj1"]), _thing(record["obj2"])]
+        truth = Spatial(things[0][0], keyword(record["relation"]), things[1][0])
+        if truth.relation not in RELATIONS:
+            raise InputError(f"The relation is {quoted(record['relation'])}. Use one of: {', '.join(RELATIONS)}.")
+    regions = [Region(phrase=name, box=box) for name, box in things if area(box)]
+    classes = dict.fromkeys(name for name, _ in (*things, *counts))
     return Case(str(record["id"]), Scene(prompt=record["prompt"], regions=regions), tuple(classes), truth)
+
+
+def _thing(pair: Sequence[Any]) -> tuple[str, Box]:
+    name, box = pair
+    x, y, width, height = map(number, box)
+    if max(x, y, width, height) > MOST_FRACTION:
+        raise InputError(f"The box {quoted(box)} is not in fractions. Divide pixels by the image's width and height.")
+    return keyword(name), clipped((x, y, x + width, y + height))
+
+
+def _count(value: Any) -> int:
+    if (count := number(value)) < 0 or not count.is_integer():
+        raise InputError(f"A count is {quoted(value)}. Give a whole number.")
+    return int(count)
 
 
 def _counts_hold(case: Case[Counting], found: Counter[str]) -> bool:
