@@ -102,3 +102,4 @@ def test_an_edit_that_cannot_be_made_is_named(old, reground, arguments, words):
 def test_boxes_over_an_earlier_image_are_not_sent_into_its_file(reground):
     reground("generate", "a ring", "--model", "shapes", "--steps", 1, "-o", "base.png")
     assert "in base.png" not in reground("generate", "--scene", "base.png", "--box", "ring", 0, 0, 1, 1)[2]
+    assert "in base.png" not in reground("verify", "base.png", "--scene", "base.png", "--box", "ring", 0, 0, 1, 1)[2]

@@ -72,8 +72,9 @@ def test_a_table_saved_by_a_spreadsheet_scores_the_same(reground, text):
         (COUNTING.replace(",0,", ",0,,x"), COUNTING_LAYOUTS, "line 2 has more cells"),
         (COUNTING, {"other": {"labels": [], "boxes": []}}, "no layout for any case"),
         (COUNTING, {"a bear and forks": {"boxes": []}}, "layouts.json lacks 'labels'"),
+        (COUNTING, {"a bear and forks": {"labels": ["fork"], "boxes": [[0, 0, np.nan, 9]]}}, "NaN is not a number"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_is_missing_is_named(reground, text, layouts, message):
     status, output, errors = counting_scores(reground, text, layouts)

@@ -58,6 +58,7 @@ def test_a_file_of_scenes_may_have_a_bom_blank_lines_and_unicode_line_separators
         ("a.json", rb'{"prompt": "a", "source_image": "\ud83d"}', "Cannot read"),
         ("a.json", b'{"prompt": "<lora:%s <lora:b:2>"}' % (b"a" * 9000), "b.safetensors:2"),
         ("a.json", b'{"scene": {"prompt": "a"}, "settings": {}, "model": {}, "version": 3}', "Upgrade"),
+        ("a.json", b'{"prompt": "a", "regions": [%s{}]}' % (b"{}," * 1000), "1001 regions"),
         ("a.jsonl", b"\n", "empty"),
         ("a.jsonl", b'{"prompt": "x"}\n\n{"promt": "x"}', 'line 3: Unknown key "promt"'),
         ("a.png", b"not a picture", "Cannot read"),
@@ -71,9 +72,10 @@ def test_a_bad_file_is_named(tmp_path, name, data, message):
     assert name.encode() in str(refusal.value).encode()
 
 
-def test_a_tag_that_never_closes_is_read_in_no_time():
+def test_a_tag_that_never_closes_is_refused_in_no_time():
     started = time.process_time()
-    Scene(prompt="<lora:" + "a" * 3000)
+    with pytest.raises(InputError, match="cut off"):
+        Scene(prompt="<lora:" + "a" * 3000)
     assert time.process_time() - started < 1
 
 

@@ -315,7 +315,7 @@ def plain_png(colour):
         ('{"prompt": "a ring", "canvas": [1' + "0" * 400 + ", 1]}", "canvas"),
         ('{"prompt": "a ring", "\\ud83d": 1}', "half"),
         ('{"prompt": "a ring \\ud83d"}', "half"),
-        ('{"prompt": "' + "<lora:" * 1500 + '"}', "prompt"),
+        ('{"prompt": "' + "<lora:" * 1500 + '"}', "cut off"),
         ('{"prompt": ' + "[" * 100_000 + "]" * 100_000 + "}", "nested"),
     ],
     ids=["huge canvas", "surrogate key", "half an emoji", "open tags", "deep"],

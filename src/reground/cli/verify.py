@@ -58,7 +58,7 @@ def run(options: Namespace) -> int:
 
 def _scene(options: Namespace) -> Scene:
     if options.scene and (options.box or options.canvas):
-        raise InputError(f"--box and --canvas cannot be combined with --scene. Put them in {options.scene}.")
+        raise InputError("--box and --canvas cannot be combined with --scene. Give one or the other.")
     if options.scene:
         scene = read_one_scene(options.scene)
     elif options.box or options.canvas:

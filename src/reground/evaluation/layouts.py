@@ -9,6 +9,7 @@ from typing import Any
 
 from reground.errors import InputError
 from reground.evaluation.benchmark import Benchmark, Case, reading, total
+from reground.formats.annotations.record import number
 from reground.formats.files import parse_any_json, read_bytes
 from reground.formats.scenes import read_scenes
 from reground.planning.repair import repair
@@ -56,7 +57,7 @@ def as_written(scene: Scene) -> RawLayout:
 
 
 def _written(things: Any, scale: float) -> RawLayout:
-    return [(str(label or ""), tuple(scale * float(value) for value in box or ())) for label, box in things]
+    return [(str(label or ""), tuple(scale * number(value) for value in box or ())) for label, box in things]
 
 
 def well_formed(layout: RawLayout) -> bool:

@@ -162,6 +162,14 @@ class Scene(Value):
         fields = check_version(fields, SCENE_VERSION, "The scene")
         return _from_version_1(fields) if isinstance(fields, dict) and fields.get("version") == 1 else fields
 
+    @field_validator("regions", mode="before")
+    @classmethod
+    def _count_regions(cls, regions: Any) -> Any:
+        """pydantic would validate them all before it counts them."""
+        if isinstance(regions, list | tuple) and len(regions) > MOST_REGIONS:
+            raise InputError(f"The scene has {len(regions)} regions, and the most is {MOST_REGIONS}. Remove some.")
+        return regions
+
     @model_validator(mode="after")
     def _check_texts(self) -> Self:
         for field, text in self.texts.items():
@@ -173,6 +181,8 @@ class Scene(Value):
                     f"{quoted(f'{tag[1]}.safetensors:{tag[2] or 1}')}.",
                     field,
                 )
+            if tag := re.search(r"<(?:lora|lyco):[^<>]*", text, re.IGNORECASE):
+                raise InputError(f"{quoted(tag[0])} is a LoRA tag that was cut off. Take it out.", field)
         return self
 
     @model_validator(mode="after")
