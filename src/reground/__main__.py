@@ -1,6 +1,5 @@
 """The command as a process of its own, which may be tuned in ways that a library call may not."""
 
-import atexit
 import gc
 import sys
 
@@ -8,7 +7,6 @@ import sys
 def run() -> None:
     # Importing PyTorch and diffusers makes a million lasting objects. Searching them for garbage takes seconds.
     gc.set_threshold(10_000, 10, 1000)
-    atexit.register(gc.freeze)
     from reground.cli import main
 
     sys.exit(main())
