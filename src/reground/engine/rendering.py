@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import batched
 
 import numpy as np
 import torch
@@ -72,8 +73,7 @@ class Renderer:
         return [attempt.after(count) for attempt, count in zip(best, made, strict=True)]
 
     def _attempt(self, jobs: Sequence[Job], progress: StepCallback | None = None) -> list[Attempt]:
-        batches = (jobs[start : start + self.batch_size] for start in range(0, len(jobs), self.batch_size))
-        return [attempt for batch in batches for attempt in self._draw(batch, progress)]
+        return [attempt for batch in batched(jobs, self.batch_size) for attempt in self._draw(batch, progress)]
 
     def _draw(self, jobs: Sequence[Job], progress: StepCallback | None) -> list[Attempt]:
         record = AttentionRecord(self.model.traits.layers)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,17 +18,16 @@ from reground.verification.detection import Detection
 
 Tally = dict[str, float]  # counts that add up over cases, so that they can be resampled
 Scores = dict[str, float]
-Truth = TypeVar("Truth")  # what a benchmark's scorer needs beyond the scene. JSON can hold it
 
 
 @dataclass(frozen=True)
-class Case(Generic[Truth]):
+class Case[Truth]:
     """`scene` has no regions if the benchmark has no layouts of its own."""
 
     id: str
     scene: Scene
     classes: tuple[str, ...]  # what a detector looks for
-    truth: Truth
+    truth: Truth  # what the benchmark's scorer needs beyond the scene. JSON can hold it
     level: int = 0  # of difficulty
     region_classes: tuple[str, ...] = ()  # one for each region, if the phrases say more than a class
     place: str = ""  # in the user's file, for messages
@@ -58,7 +57,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Benchmark(Generic[Truth]):
+class Benchmark[Truth]:
     cases: Sequence[Case[Truth]]
     summarize: Callable[[Tally], Scores]
     score_image: Callable[[Case[Truth], Evidence], Tally]

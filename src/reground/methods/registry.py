@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import entry_points
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from reground.errors import InputError
 from reground.methods.a_star import AStar
@@ -37,8 +37,6 @@ BUILT_IN: dict[str, type[Method]] = {
     "multidiffusion": MultiDiffusion,
 }
 
-Code = TypeVar("Code", bound=Callable[..., Any])
-
 
 class _Registration(NamedTuple):
     code: Any  # a method's class, or a loss function
@@ -49,7 +47,7 @@ METHODS: dict[str, type[Method]] = {}
 _REGISTRATIONS: dict[str, _Registration] = {}
 
 
-def register(name: str) -> Callable[[Code], Code]:
+def register[Code: Callable[..., Any]](name: str) -> Callable[[Code], Code]:
     """A decorator that names a method's class, or a loss function. It then works wherever a built-in method does."""
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in ("none", CUSTOM_METHOD):
         raise InputError(

@@ -5,10 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TypeVar
 
 Check = Callable[[], None]  # called often during slow work; it raises to cancel the work
-Outcome = TypeVar("Outcome")
 
 POLL_SECONDS = 0.1
 
@@ -17,7 +15,7 @@ def carry_on() -> None:
     """The check that never cancels."""
 
 
-def wait_for(work: Callable[[], Outcome], check: Check, timeout: float = math.inf) -> Future[Outcome]:
+def wait_for[Outcome](work: Callable[[], Outcome], check: Check, timeout: float = math.inf) -> Future[Outcome]:
     """Run `work` in a thread until it ends or the time is up. Unfinished work is abandoned."""
     future, deadline = Future[Outcome](), time.monotonic() + timeout
 

@@ -14,13 +14,13 @@ from reground.errors import InputError, ReGroundError
 from reground.methods.plugins import load_plugins, plugin_files
 from reground.runs.chunk import Chunk
 from reground.runs.loader import Loader
-from reground.runs.pool import Answer, Pool, W
+from reground.runs.pool import Pool
 from reground.spec.source import ModelSource
 from reground.spec.values import quoted
 
 if TYPE_CHECKING:
     from reground.pipeline import Pipeline
-    from reground.runs.worker import Progress
+    from reground.runs.worker import Progress, Worker
 
 
 class _Actor:
@@ -37,7 +37,7 @@ class _Actor:
         return batch
 
 
-class Cluster(Pool[W]):
+class Cluster[W: "Worker[Any]"](Pool[W]):
     """Workers on the nodes. Each refuses weights that differ from those at the same path on the driver."""
 
     def __init__(self, build: "Callable[[Pipeline], W]", loader: Loader, actors: int | None) -> None:
@@ -52,7 +52,7 @@ class Cluster(Pool[W]):
         self._build, self._loader = build_with_plugins, replace(loader, source=loader.source.canonical())
         self._size, self._resources = _share_out(ray.nodes(), actors, loader.device)
 
-    def ask(self, question: Callable[[W], Answer]) -> Answer:
+    def ask[Answer](self, question: Callable[[W], Answer]) -> Answer:
         import ray
 
         def answer(pool: Pool[W]) -> tuple[Answer, ModelSource]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -21,8 +21,6 @@ from reground.spec.values import check_version, quoted
 VERSION = 2
 PROBE_SECONDS = 1  # another run may hold a lock for a moment, to see whether it is free
 
-Item = TypeVar("Item")
-
 
 @dataclass(frozen=True)
 class Shard:
@@ -36,7 +34,7 @@ class Shard:
             raise InputError(f"The shard is {quoted(text)}. Write I/N with I from 0 to N - 1, such as 0/4.")
         return cls(int(match[1]), int(match[2]))
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         return items[self.index :: self.count]
 
 

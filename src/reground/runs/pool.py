@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from reground.runs.chunk import Chunk
 from reground.runs.loader import Loader
@@ -11,11 +11,8 @@ if TYPE_CHECKING:
     from reground.pipeline import Pipeline
     from reground.runs.worker import Progress, Worker
 
-W = TypeVar("W", bound="Worker[Any]")
-Answer = TypeVar("Answer")
 
-
-class Pool(Generic[W]):
+class Pool[W: "Worker[Any]"]:
     """One worker in this process, whose model is loaded on first use."""
 
     def __init__(self, build: "Callable[[Pipeline], W]", model: "Pipeline | Loader") -> None:
@@ -25,7 +22,7 @@ class Pool(Generic[W]):
     def _worker(self) -> W:
         return self._build(self._model.load() if isinstance(self._model, Loader) else self._model)
 
-    def ask(self, question: Callable[[W], Answer]) -> Answer:
+    def ask[Answer](self, question: Callable[[W], Answer]) -> Answer:
         """For whatever the driver needs a model for. On a cluster, the question and the answer are pickled."""
         return question(self._worker)
 

@@ -9,10 +9,11 @@ from reground.errors import InputError
 from reground.runs.chunk import Chunk
 from reground.runs.folder import Shard
 from reground.runs.loader import Loader
-from reground.runs.pool import Pool, W
+from reground.runs.pool import Pool
 
 if TYPE_CHECKING:
     from reground.pipeline import Pipeline
+    from reground.runs.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Runner:
         return [chunk for chunk in self.shard.share(chunks) if chunk.left()]
 
     @contextmanager
-    def pool(self, kind: type[W], config: Any, model: "Pipeline | Loader") -> Iterator[Pool[W]]:
+    def pool[W: "Worker[Any]"](self, kind: type[W], config: Any, model: "Pipeline | Loader") -> Iterator[Pool[W]]:
         """Workers of this kind, here or on the cluster. With a `Loader`, a cluster's driver holds no model."""
 
         def build(pipeline: "Pipeline") -> W:

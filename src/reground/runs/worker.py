@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import Generic, TypeVar
 
 import torch
 
@@ -20,11 +19,10 @@ from reground.runs.meter import Meter
 CHECKED_BYTES = 32 * 2**20  # of jobs that wait for their turn. Any more are prepared again, so memory stays level
 JOB_BYTES = 10_000  # roughly, without its scene's pictures and annotations
 
-Config = TypeVar("Config")
 Progress = Callable[[int], object]  # told how many more scenes are done
 
 
-class Worker(ABC, Generic[Config]):
+class Worker[Config](ABC):
     """Built from a pipeline and a config. The config is all that is sent to another machine."""
 
     threads = 1  # for `keep`. With one it stays on the caller's thread, as it must if it runs a model

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
 
 from reground.errors import ReGroundError
 from reground.studio.refusals import Refusal
@@ -16,14 +15,12 @@ logger = logging.getLogger(__name__)
 
 REMEMBERED = 200  # tasks that can still be asked about once they have ended
 
-T = TypeVar("T")
-
 
 class Cancelled(Exception):
     pass
 
 
-class Task(Generic[T]):
+class Task[T]:
     def __init__(self) -> None:
         self.id = f"{time.time_ns() // 1000:014x}{secrets.token_hex(6)}"  # sorts by time, and cannot be guessed
         self.status: Status = "waiting"
@@ -78,7 +75,7 @@ class Task(Generic[T]):
                     self.ended.set_result(None)
 
 
-class Tasks(Generic[T]):
+class Tasks[T]:
     def __init__(self, most_waiting: int, worker: ThreadPoolExecutor) -> None:
         self._most_waiting, self._lock = most_waiting, threading.Lock()
         self._worker, self._tasks = worker, dict[str, Task[T]]()

@@ -53,7 +53,7 @@ def _fit(patch: Mask, window: Mask) -> float:
     """High for a patch that spans the window and stays in it, so a figure wins over those before and behind it."""
     inside = patch & window
     spanned = inside.any(0).sum() * inside.any(1).sum()
-    return float(spanned * inside.sum() / max(1, patch.sum()))
+    return float(spanned * inside.sum() / max(1, int(patch.sum())))
 
 
 def detect(image: Image.Image) -> list[Detection]:

@@ -39,7 +39,7 @@ def _score(case: Case, evidence: Evidence) -> Tally:
         at = next((at for at, (detection, _) in enumerate(unused) if detection.label == name), None)
         if at is not None and region.mask:
             wanted, found = _reduced(rasters.decode(region.mask)), _reduced(Image.fromarray(unused.pop(at)[1]))
-            overlaps.append((wanted & found).sum() / max(1, (wanted | found).sum()))
+            overlaps.append((wanted & found).sum() / max(1, int((wanted | found).sum())))
     return share("mask_iou", sum(overlaps) / len(case.scene.regions))
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reground.errors import InputError, blaming
-from reground.evaluation.benchmark import Benchmark, Case, Evidence, Scores, Tally, Truth, find_file, percentages, share
+from reground.evaluation.benchmark import Benchmark, Case, Evidence, Scores, Tally, find_file, percentages, share
 from reground.evaluation.benchmarks.keywords import keyword
 from reground.formats.tables import read_table
 from reground.spec.boxes import Box, Relation, RelationKind
@@ -139,7 +139,7 @@ def _by_level(tally: Tally) -> Scores:
     return {name: float(np.mean([scores.get(key, 0.0) for key in keys if key.endswith(f":{name}")])) for name in names}
 
 
-def _cases(
+def _cases[Truth](
     data: Path | None,
     file: str,
     prompt: str,
