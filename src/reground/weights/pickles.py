@@ -37,8 +37,9 @@ def read_pickle(path: Path) -> dict[str, torch.Tensor]:
             stored = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
         return dict(_tensors(stored.get("state_dict", stored), ""))
     except Exception as error:
+        fault = "holds Python objects" if is_zipfile(path) else "is in PyTorch's format from before 1.6"
         raise ModelError(
-            f"Cannot load {path}: it is damaged, or holds Python objects, which could run code. "
+            f"Cannot load {path}: it is damaged, or {fault}, which could run code. "
             "Get it again, as .safetensors if there is such a version."
         ) from error
 

@@ -28,8 +28,14 @@ def assert_same_weights(ours, theirs):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0, check_stride=False)
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_the_official_pickles_load_without_importing_lightning(plain, tmp_path, monkeypatch, zipped):
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="this PyTorch still reads that format")
+def test_a_pickle_in_the_format_before_zip_is_named(tmp_path):
+    torch.save({"weight": torch.ones(1)}, tmp_path / "old.ckpt", _use_new_zipfile_serialization=False)
+    with pytest.raises(ModelError, match=r"old\.ckpt.*before 1\.6.*safetensors"):
+        load(tmp_path / "old.ckpt")
+
+
+def test_the_official_pickles_load_without_importing_lightning(plain, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         for name in (
             "pytorch_lightning",
@@ -44,7 +50,7 @@ def test_the_official_pickles_load_without_importing_lightning(plain, tmp_path, 
             "kl.vae.pt": vae_tensors(plain.model.vae.module),
         }.items():
             stored = {"state_dict": tensors, "callbacks": {module.ModelCheckpoint: state}, "global_step": 470000}
-            torch.save(stored, tmp_path / file, _use_new_zipfile_serialization=zipped)
+            torch.save(stored, tmp_path / file)
     model = load(tmp_path / "sd.ckpt", config=DATA / "sd-2023", vae=tmp_path / "kl.vae.pt").model
     assert_same_weights(model.unet.module, plain.model.unet.module)
     assert_same_weights(model.vae.module, plain.model.vae.module)
