@@ -1,6 +1,8 @@
+import os
 import shutil
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import settings
 from support import DATA
 from user_plugin import plugin  # noqa: F401
@@ -10,6 +12,10 @@ from reground.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+# httpcore2 overflows on a timeout of over 24 days, which some mirrors' settings give to mean none.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(constants.HF_HUB_ETAG_TIMEOUT)
 
 
 @pytest.fixture(scope="session")
