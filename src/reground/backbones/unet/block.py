@@ -1,6 +1,6 @@
 """The grounded transformer block, run on the checkpoint's own layers in either wiring."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -33,9 +33,7 @@ class Context:
     def rows(self) -> int:
         return len(next(iter(self.cached.values())).keys)
 
-    def select(self, rows: Sequence[int]) -> "Context":
-        # A slice copies nothing.
-        index = slice(rows.start, rows.stop) if isinstance(rows, range) else list(rows)
+    def select(self, index: slice | Tensor) -> "Context":
         cached = {tap: KeysValues(k[index], v[index]) for tap, (k, v) in self.cached.items()}
         added = None if self.added_to_time is None else self.added_to_time[index]
         masks = {place: mask[index] for place, mask in self.masks.items()}

@@ -1,9 +1,9 @@
 """The U-Net together with what one batch is conditioned on."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -14,7 +14,6 @@ from reground.backbones.maps import Kind, Layer, Maps
 from reground.backbones.protocol import Conditioning, Step
 from reground.backbones.unet.attention import AllMapsTaken, Probe, Tap
 from reground.backbones.unet.masks import attention_masks
-from reground.backbones.unet.network import DeepFeatures
 from reground.spec import rasters
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
@@ -29,8 +28,7 @@ class UNetDenoiser:
 
     def __init__(self, model: "UNetBackbone", batch: Sequence[Conditioning], settings: Settings) -> None:
         self._model, self._batch, self._settings = model, batch, settings
-        self._deep: dict[range, DeepFeatures] = defaultdict(DeepFeatures)
-        self._last_run: dict[range, int] = {}
+        self._deep: dict[range, tuple[int, Sequence[Tensor]]] = {}  # the rows' last step, and its features
 
         embedded = model.unet.module.config.time_cond_proj_dim  # a consistency model takes the scale as an input
         self._guided = settings.guided and not embedded
@@ -62,23 +60,22 @@ class UNetDenoiser:
     def predict(self, latents: Tensor, step: Step) -> Tensor:
         count, settings = len(latents), self._settings
         probe = self._probe(range(count), step, latents)
-
-        def run(rows: range, probe: Probe | None) -> Tensor:
-            deep = None
-            if settings.reuse > 1:
-                deep = self._deep[rows]
-                # Rows that did not run at the step before, as when an editor stops, have stale features.
-                deep.reuse = step.index % settings.reuse > 0 and self._last_run.get(rows, -2) >= step.index - 1
-                self._last_run[rows] = step.index
-            return self._run(latents, step, rows, probe, deep)
-
+        predict = partial(self._predict_rows, latents, step)
         if not self._guided or step.index >= settings.cfg_share * step.count:
-            return run(range(count), probe)
+            return predict(range(count), probe if probe.edited else None)
         if probe.edited:
-            conditional, unconditional = run(range(count), probe), run(range(count, 2 * count), None)
+            conditional, unconditional = predict(range(count), probe), predict(range(count, 2 * count), None)
         else:
-            conditional, unconditional = run(range(2 * count), None).chunk(2)
+            conditional, unconditional = predict(range(2 * count), None).chunk(2)
         return unconditional + settings.cfg * (conditional - unconditional)
+
+    def _predict_rows(self, latents: Tensor, step: Step, rows: range, probe: Probe | None) -> Tensor:
+        reuse, (last_run, deep) = self._settings.reuse, self._deep.get(rows, (0, ()))
+        # Rows that did not run at the step before, as when an editor stops, have stale features.
+        deep = list(deep) if step.index % reuse and last_run >= step.index - 1 else []
+        prediction = self._run(latents, _timestep(latents, step), step.gate, rows, probe, deep)
+        self._deep[rows] = step.index, deep if reuse > 1 else ()
+        return prediction
 
     def observe(
         self, latents: Tensor, step: Step, rows: Sequence[int], layers: Sequence[Layer], kinds: Collection[Kind]
@@ -88,7 +85,7 @@ class UNetDenoiser:
         probe = self._probe(rows, step, latents)
         probe.taps, probe.stop_early = {Tap(layer.name, kind) for layer in layers for kind in live}, True
         with suppress(AllMapsTaken):
-            self._run(latents, step, rows, probe)
+            self._run(latents, _timestep(latents, step), step.gate, rows, probe, [])
         split = {tap: attention.unbind() for tap, attention in probe.maps.items()}
 
         def maps(image: int, kind: Kind) -> dict[Layer, Tensor]:
@@ -117,16 +114,32 @@ class UNetDenoiser:
         return Probe(edited={kind for hook in hooks for kind in hook.edits(step)}, edit=edit)
 
     def _run(
-        self, latents: Tensor, step: Step, rows: Sequence[int], probe: Probe | None, deep: DeepFeatures | None = None
+        self,
+        latents: Tensor,
+        timestep: Tensor,
+        gate: float,
+        rows: Sequence[int],
+        probe: Probe | None,
+        deep: list[Tensor],
     ) -> Tensor:
-        model, timestep = self._model, torch.full((1,), step.timestep, device=latents.device)
+        model, index = self._model, _index(rows, latents.device)
+        images = slice(None) if len(latents) == len(self._batch) else index  # fewer are only ever conditional rows
         trim_heap(latents)
-        images = [row % len(self._batch) for row in rows[: len(latents)]]
         control: list[Tensor] = []
-        if model.controlnet and not (deep and deep.usable):
-            residuals = model.controlnet(latents, timestep, self._control_context.select(rows), self._hint[images])
+        if model.controlnet and not deep:
+            residuals = model.controlnet(latents, timestep, self._control_context.select(index), self._hint[images])
             control = [self._settings.control_scale * residual for residual in residuals]
         if model.inpaints:
             latents = torch.cat([latents, self._known[images]], 1)
-        context = replace(self._context.select(rows), gate=step.gate)
+        context = replace(self._context.select(index), gate=gate)
         return model.unet(latents, timestep, context, probe, control, deep)
+
+
+def _timestep(latents: Tensor, step: Step) -> Tensor:
+    return latents.new_full((1,), step.timestep, dtype=torch.float32)
+
+
+def _index(rows: Sequence[int], device: torch.device) -> slice | Tensor:
+    """A slice if the rows are consecutive, since that copies nothing."""
+    start, stop = rows[0], rows[-1] + 1
+    return slice(start, stop) if list(rows) == list(range(start, stop)) else torch.tensor(rows, device=device)

@@ -1,7 +1,7 @@
 """Our walk through diffusers' U-Net. It reads the layers and never changes them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -116,19 +116,6 @@ class Network:
         return _project(transformer.proj_out, tokens).mT.unflatten(2, grid) + repeat_batch(x, len(tokens))
 
 
-@dataclass
-class DeepFeatures:
-    """All that the U-Net computes before its last layer, for a later step to reuse (DeepCache, Ma et al., 2024)."""
-
-    reuse: bool = False
-    features: Tensor | None = None
-    control: Tensor | float = 0.0  # the ControlNet's share of the outermost skip connection
-
-    @property
-    def usable(self) -> bool:
-        return self.reuse and self.features is not None
-
-
 class UNet(Network):
     def __call__(
         self,
@@ -137,21 +124,24 @@ class UNet(Network):
         context: Context,
         probe: Probe | None = None,
         control: Sequence[Tensor] = (),
-        deep: DeepFeatures | None = None,
+        deep: list[Tensor] | None = None,
     ) -> Tensor:
-        """The float32 prediction for each row of `context`. Fewer `latents` are repeated to fill the rows."""
-        net, deep = self.module, deep or DeepFeatures()
+        """The float32 prediction for each row of `context`. Fewer `latents` are repeated to fill the rows.
+
+        An empty `deep` receives all that is computed before the last layer, and a full one stands in for that work
+        (DeepCache, Ma et al., 2024).
+        """
+        net, deep = self.module, [] if deep is None else deep
         entry, time = self._enter(latents, timesteps, context)
-        if deep.features is None or not deep.reuse:
+        if not deep:
             skips = self._descend(entry, time, context, probe)
             if control:
                 skips = [
                     repeat_batch(skip, context.rows) + residual for skip, residual in zip(skips, control, strict=True)
                 ]
-                deep.control = control[0]
-            deep.features = self._ascend(skips[1:], time, context, probe)
+            deep += [self._ascend(skips[1:], time, context, probe), *control[:1]]
         last = net.up_blocks[-1]
-        x = torch.cat([deep.features, repeat_batch(entry, context.rows) + deep.control], 1)
+        x = torch.cat([deep[0], sum(deep[1:], repeat_batch(entry, context.rows))], 1)
         x = self._transform(last, -1, last.resnets[-1](x, time), context, probe)
         return net.conv_out(net.conv_act(net.conv_norm_out(x))).float()
 
