@@ -49,6 +49,21 @@ def test_among_equals_the_smaller_region_is_nearer(shapes):
     assert seen(shapes, "square, ring", large.replace(layer=1), small) == ["square ,", "square ,"]
 
 
+def test_rest_favours_unbound_words_only_outside_the_regions(shapes):
+    scene = Scene(prompt="a ring and a cross", regions=[Region(phrase="ring", box=LEFT)])
+    job = shapes.prepare(scene, Settings(methods=["bind:boost=2,rest=1"]))
+    left, right = job.conditioning.hooks.mask("cross", (1, 2)).tolist()
+    assert left == [0, 0, 2, 0, 0, 0, 0]
+    assert right == [0, 1, -np.inf, 1, 1, 1, 0]
+
+
+def test_occlusion_is_the_share_of_a_cell_from_which_the_nearer_region_has_it(shapes):
+    regions = [Region(phrase="square", box=(0, 0, 1, 1)), Region(phrase="ring", box=(0, 0, 0.6, 1))]
+    for occlusion, square_is_seen in ((0.15, False), (0.25, True)):
+        job = shapes.prepare(Scene(prompt="square, ring", regions=regions), Settings(methods=[f"bind:{occlusion=}"]))
+        assert job.conditioning.hooks.mask("grounding", (1, 2))[1, 0].isfinite() == square_is_seen
+
+
 def test_a_hidden_word_and_slot_get_no_attention(gligen):
     scene = PETS.replace(regions=[Region(phrase="cat", box=(0, 0, 1, 1)), Region(phrase="dog", box=RIGHT)])
     job, layer = gligen.prepare(scene, Settings(methods=["bind"])), gligen.model.traits.layers[0]

@@ -23,7 +23,7 @@ SCENES = [
 def share_inside(pipeline, methods):
     """The mean share of a region's colour that lies in its box. A box is a sixth of the image."""
     shares = []
-    for result in pipeline.stream(SCENES, seed=0, gamma=0, sampler="ddim", methods=methods):
+    for result in pipeline.stream(SCENES, seed=0, gamma=0, sampler="ddim", steps=20, methods=methods):
         for region in result.scene.regions:
             x0, y0, x1, y1 = map(round, in_pixels(region.box, result.image.size))
             ink = np.abs(np.subtract(result.image, COLOURS[region.phrase.split()[0]])).max(-1) < 50

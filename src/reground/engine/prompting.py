@@ -61,7 +61,8 @@ def lay_out(scene: Scene, mentions: Mentions, token_spans: Sequence[Span], devic
         for dealt, share in _deal(places, members)
     ]
     stack = shown(areas[index] for index in scene.depth_order)
-    return Layout(tuple(groups), tuple(bindings), tuple(stack), len(token_spans))
+    unbound = set(tokens([(0, len(scene.prompt))])).difference(*(binding.tokens for binding in bindings))
+    return Layout(tuple(groups), tuple(bindings), tuple(stack), len(token_spans), tuple(sorted(unbound)))
 
 
 def _deal(mentions: Sequence[Mention], areas: Sequence[Area]) -> Iterator[tuple[Sequence[Mention], Sequence[Area]]]:

@@ -74,21 +74,22 @@ class Layout:
     bindings: tuple[Binding, ...] = ()
     stack: tuple[Area, ...] = ()  # the drawn and the kept regions, farthest first
     length: int = 0  # of the prompt, in tokens
+    unbound: tuple[int, ...] = ()  # the positions of its words that are in no binding
     _covers: dict[tuple[Area, Grid], Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def cover(self, area: Area, grid: Grid) -> Tensor:
         """The share of each cell in which a region shows, on the CPU."""
         return self._shares(area, grid)[0]
 
-    def front(self, area: Area, grid: Grid) -> Tensor:
+    def front(self, area: Area, grid: Grid, occlusion: float = LEAST_COVER) -> Tensor:
         """The cells in which a region shows, on the CPU. One too small for any gets the cell that it covers most."""
         cover = self.cover(area, grid)
-        return (cover >= cover.max().clamp(max=LEAST_COVER)) & (cover > 0) & ~self.hidden(area, grid)
+        return (cover >= cover.max().clamp(max=LEAST_COVER)) & (cover > 0) & ~self.hidden(area, grid, occlusion)
 
-    def hidden(self, area: Area, grid: Grid) -> Tensor:
-        """The cells that belong to nearer regions, and in which those overlap it. On the CPU."""
+    def hidden(self, area: Area, grid: Grid, occlusion: float = LEAST_COVER) -> Tensor:
+        """The cells in which nearer regions overlap it, and cover at least the share `occlusion`. On the CPU."""
         _, nearer, overlap = self._shares(area, grid)
-        return (nearer >= LEAST_COVER) & (overlap > LEAST_OVERLAP)
+        return (nearer >= occlusion) & (overlap > LEAST_OVERLAP)
 
     def _shares(self, area: Area, grid: Grid) -> Tensor:
         """Each cell's share in which the region shows, in which nearer ones lie, and in which they cover it."""
