@@ -31,7 +31,7 @@ def depth(pipeline: Pipeline, split: str, count: int) -> None:
         shares = []
         for result in pipeline.stream(scenes, seed=0, methods=methods):
             boxes = np.round([in_pixels(box, result.image.size) for box in result.scene.boxes]).astype(int)
-            pixels = np.array(result.image.crop((*boxes[:, :2].max(0), *boxes[:, 2:].min(0))), dtype=int)
+            pixels = np.array(result.image.crop(boxes[:, :2].max(0).tolist() + boxes[:, 2:].min(0).tolist()), dtype=int)
             colour = COLOURS[result.scene.regions[0].phrase.split()[0]]
             shares.append((np.linalg.norm(pixels - colour, axis=-1) < 70).mean())
         print(f"Overlap in the nearer square's colour, {label}: {np.mean(shares):.1%}", flush=True)
@@ -55,6 +55,7 @@ def edges(pipeline: Pipeline, split: str, count: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", default="test", help="any other name draws other layouts, for tuning")
+    parser.add_argument("--layouts", type=int, default=12, help="at each size")
     options, shapes = parser.parse_args(), Pipeline.from_pretrained("shapes")
     depth(shapes, options.split, 50)
-    edges(shapes, options.split, 12)
+    edges(shapes, options.split, options.layouts)

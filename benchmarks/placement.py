@@ -29,7 +29,7 @@ TABLES = {
     },
     "defaults": {"The model's defaults": Settings()},
     "methods": {
-        f"`{methods}`": Settings(gamma=0, sampler="ddim", methods=methods.split("+"))
+        f"`{methods}`": Settings(gamma=0, sampler="ddim", steps=20, methods=methods.split("+"))
         for methods in ["none", *METHOD_NAMES, "refocus:sar=0", "refocus:car=0", "layout-guidance+refocus"]
         if methods != "regional"
     },

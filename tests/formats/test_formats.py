@@ -57,7 +57,7 @@ def test_a_file_of_scenes_may_have_a_bom_blank_lines_and_unicode_line_separators
         ("a.json", rb'{"prompt": "a", "regions": [{"phrase": "\ud83d", "box": [0, 0, 1, 1]}]}', "half of an emoji"),
         ("a.json", rb'{"prompt": "a", "source_image": "\ud83d"}', "Cannot read"),
         ("a.json", b'{"prompt": "<lora:%s <lora:b:2>"}' % (b"a" * 9000), "b.safetensors:2"),
-        ("a.json", b'{"scene": {"prompt": "a"}, "settings": {}, "model": {}, "version": 3}', "Upgrade"),
+        ("a.json", b'{"scene": {"prompt": "a"}, "settings": {}, "model": {}, "version": 4}', "Upgrade"),
         ("a.json", b'{"prompt": "a", "regions": [%s{}]}' % (b"{}," * 1000), "1001 regions"),
         ("a.jsonl", b"\n", "empty"),
         ("a.jsonl", b'{"prompt": "x"}\n\n{"promt": "x"}', 'line 3: Unknown key "promt"'),

@@ -185,7 +185,7 @@ def test_a_data_set_of_the_first_release_keeps_its_defaults_after_its_record_is_
         lines = SceneLines.index(Path("old/scenes.jsonl"), 32)
         return {"scenes": lines, "settings": resumed_settings(folder, given), "model": SHAPES, "safety_checker": True}
 
-    for version in (1, 2):
+    for version in (1, 3):
         assert json.loads((folder / "run.json").read_text())["version"] == version
         assert {"wiring": "sequential", "methods": ()}.items() <= run()["settings"].given.items()
         for other in (run(steps=3), run() | {"model": ModelSource()}, run() | {"safety_checker": False}):

@@ -53,7 +53,10 @@ def evaluate_images(
     real = _reference_pictures(reference, len(cases)) if "fid" in metrics else []
     given = [match_pictures(path, cases, seeds) for _, path in images]
     check_folder(folder, {})
-    before = stored_variants(folder)
+    before = {
+        path: old.replace(settings=old.settings and resumed_settings(folder, old.settings))
+        for path, old in stored_variants(folder).items()
+    }
 
     with runner.pool(EvaluationWorker, scoring, model) as pool:
         variants = variants(pool.ask(lambda worker: worker.pipeline.model.traits)) if callable(variants) else variants

@@ -1,4 +1,4 @@
-"""All that is known of release 0.1.0, whose records and folders have version 1. They keep the meaning that they had."""
+"""Records and folders of version 1 (release 0.1.0) and version 2 (0.2.0). They keep the meaning that they had."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,18 +9,35 @@ from PIL import Image, ImageChops
 
 from reground.spec import rasters
 from reground.spec.scene import Scene
-from reground.spec.settings import Settings
+from reground.spec.settings import Settings, format_method, parse_method
 from reground.spec.source import BUNDLED_MODEL, ModelSource
 
 _DEFAULTS: dict[str, Any] = {"allow_extras": True, "crop": False}
 _SHAPES_DEFAULTS: dict[str, Any] = {"wiring": "sequential", "methods": (), "sampler": "ddim"}
 _UNCONDITIONAL = 1e-9  # a scale of 0 gave the negative prompt's prediction, and now turns guidance off
 _SINGLE_FILES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth")
-_MARK = "version_1_model"  # in an upgraded folder's record: the model's name, on which the old defaults depend
+_SHAPES_DEFAULTS_2: dict[str, Any] = {"methods": ("bind",), "sampler": "euler_ancestral", "steps": 20}
+_SHAPES_BIND_2 = {"rest": "0.0", "occlusion": "0.33333"}
+# In an upgraded folder's record, by its first version: the model's name, on which the old defaults depend
+_MARKS = {1: "version_1_model", 2: "version_2_model"}
 
 
-def upgrade_settings(settings: Settings, model: str | None) -> Settings:
-    """What these settings meant to 0.1.0 on the model of that name."""
+def upgrade_settings(settings: Settings, model: str | None, version: int) -> Settings:
+    """What these settings meant in that version, on the model of that name."""
+    if version == 1:
+        settings = _from_version_1(settings, model)
+    if version > 2 or model != BUNDLED_MODEL:
+        return settings
+    settings = settings.over(Settings(**_SHAPES_DEFAULTS_2))
+    return settings.replace(methods=[*map(_method_of_version_2, settings.methods)])
+
+
+def _method_of_version_2(method: Any) -> Any:
+    name, given = parse_method(method) if isinstance(method, str) else ("", {})
+    return format_method(name, given | _SHAPES_BIND_2 | given) if name == "bind" else method
+
+
+def _from_version_1(settings: Settings, model: str | None) -> Settings:
     settings = settings.over(Settings(**_DEFAULTS, **_SHAPES_DEFAULTS if model == BUNDLED_MODEL else {}))
     if (model or "").lower().endswith(_SINGLE_FILES) and 2 <= settings.steps <= 8 and not settings.schedule:
         settings = settings.replace(schedule="checkpoint")  # so few steps are now spaced for distilled models
@@ -30,10 +47,10 @@ def upgrade_settings(settings: Settings, model: str | None) -> Settings:
 
 
 def upgrade_record(fields: Any) -> Any:
-    """An image's metadata, in which 0.1.0 gave every setting that it had."""
-    if not isinstance(fields, dict) or fields.get("version") != 1 or not isinstance(fields.get("settings"), dict):
+    """An image's metadata, or a saved scene with its settings."""
+    if not isinstance(fields, dict) or not isinstance(fields.get("settings"), dict) or not mark_of(fields):
         return fields
-    return fields | {"version": 2, "settings": upgrade_settings(Settings(**fields["settings"]), _model_name(fields))}
+    return fields | {"version": 3, "settings": run_settings(fields, Settings(**fields["settings"]))}
 
 
 def pop_source(fields: dict[str, Any], image: Image.Image) -> Image.Image | None:
@@ -51,14 +68,14 @@ def pop_source(fields: dict[str, Any], image: Image.Image) -> Image.Image | None
 def run_settings(recorded: Mapping[str, Any], settings: Settings) -> Settings:
     """The settings of a command that continues the folder with this record."""
     mark = mark_of(recorded)
-    return upgrade_settings(settings, mark[_MARK]) if mark else settings
+    version = next((version for version, key in _MARKS.items() if key in mark), None)
+    return upgrade_settings(settings, mark[_MARKS[version]], version) if version else settings
 
 
 def mark_of(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """What keeps the old defaults in a folder's new record. An image's record serves for a folder that had none."""
-    if recorded.get("version") == 1:
-        return {_MARK: _model_name(recorded)}
-    return {_MARK: recorded[_MARK]} if _MARK in recorded else {}
+    mark = {key: recorded[key] for key in _MARKS.values() if key in recorded}
+    return mark or {key: _model_name(recorded) for version, key in _MARKS.items() if version == recorded.get("version")}
 
 
 def _model_name(recorded: Mapping[str, Any]) -> str:
@@ -68,7 +85,19 @@ def _model_name(recorded: Mapping[str, Any]) -> str:
 def upgrade_run(
     recorded: Mapping[str, Any], folder: Path, run: Mapping[str, Any], described: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A folder's record in today's form. 0.1.0 recorded paths, so the files that are there now are taken on trust."""
+    """A folder's record in today's form."""
+    if recorded.get("version") == 1:
+        return _run_of_version_1(recorded, folder, run, described)
+    earlier = {**recorded, **mark_of(recorded)}
+    if recorded.get("version") == 2 and "settings" in recorded:
+        earlier["settings"] = run_settings(recorded, Settings(**recorded["settings"])).given_json()
+    return earlier
+
+
+def _run_of_version_1(
+    recorded: Mapping[str, Any], folder: Path, run: Mapping[str, Any], described: Mapping[str, Any]
+) -> dict[str, Any]:
+    """0.1.0 recorded paths, so the files that are there now are taken on trust."""
     model = dict(recorded.get("model", {}))
     checker = model.pop("safety_checker", run.get("safety_checker"))
     earlier = {**recorded, "model": model, "safety_checker": checker, **mark_of(recorded)}

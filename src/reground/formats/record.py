@@ -14,11 +14,11 @@ from reground.spec.settings import Settings
 from reground.spec.source import ModelSource
 from reground.spec.values import Value, check_version
 
-RECORD_VERSION = 2
+RECORD_VERSION = 3
 
 
 class Record(Value):
-    version: Literal[2] = 2
+    version: Literal[3] = 3
     scene: Scene
     settings: Settings
     model: ModelSource

@@ -18,7 +18,7 @@ from reground.spec.settings import Settings
 from reground.spec.source import ModelSource
 from reground.spec.values import check_version, quoted
 
-VERSION = 2
+VERSION = 3
 PROBE_SECONDS = 1  # another run may hold a lock for a moment, to see whether it is free
 
 
@@ -52,8 +52,7 @@ def check_folder(folder: Path, run: Mapping[str, Any], called: Path | None = Non
             raise InputError(f"{folder} has files that this command did not make. Choose another folder.")
         return {}
     described = describe(run)
-    if earlier.get("version") == 1:
-        earlier = legacy.upgrade_run(earlier, folder, run, described)
+    earlier = legacy.upgrade_run(earlier, folder, run, described)
     for key, value in described.items():
         before = earlier.get(key)
         if not (run[key].extends(before) if isinstance(run[key], SceneLines) else (before or None) == (value or None)):

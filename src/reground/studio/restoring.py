@@ -40,9 +40,10 @@ class Restorer:
     def request(self, id: str, picture: int | None = None) -> StoredRequest:
         """What makes an entry again, or only one of its images."""
         entry, stored = self.history.entry(id), StoredRequest(**read_json(self.history.file(id, "request.json")))
-        settings, against = _settings(stored.settings), stored.against
-        if entry.version == 1:
-            settings = legacy.upgrade_settings(settings, entry.model)
+        settings, against = legacy.upgrade_settings(_settings(stored.settings), entry.model, entry.version), None
+        if stored.against:
+            meant = legacy.upgrade_settings(_settings(stored.against), entry.model, entry.version).given_json()
+            against = {name: meant.get(name, value) for name, value in stored.against.items()}
         if entry.model != model_name(self.model):
             settings, against = settings.for_another_model(), None
         scene = self.uploads.scene_json(self.uploads.read_scene(stored.scene))

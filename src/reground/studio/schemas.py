@@ -99,7 +99,7 @@ class HistoryImage(BaseModel):
 class HistoryEntry(BaseModel):
     """A finished job, as the history keeps it."""
 
-    version: Literal[1, 2] = Field(default=2, description="the settings of version 1 rest on the defaults of 0.1.0")
+    version: Literal[1, 2, 3] = Field(default=3, description="its settings rest on the defaults of that version")
     id: str
     prompt: str
     model: str
