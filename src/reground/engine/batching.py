@@ -24,8 +24,7 @@ def batch_size(model: Backbone, job: Job) -> int:
     if model.device.type == "cuda":
         # Of the card's whole memory, so that one command makes the same batches every time.
         spare = torch.cuda.get_device_properties(model.device).total_memory - 4 * 2**30
-        costly = any(method.hook in ("loss", "edit") for method in job.methods)
-        budget = min(MOST_GPU_VALUES, spare * VALUES_PER_FREE_BYTE / (METHOD_COST if costly else 1))
+        budget = min(MOST_GPU_VALUES, spare * VALUES_PER_FREE_BYTE / (METHOD_COST if job.methods else 1))
     # Each source image is decoded once, as long as the whole batch's fit in the cache.
     photos = (
         rasters.CACHED_PIXELS // math.prod(rasters.size_of(source))
