@@ -5,16 +5,17 @@ Each table takes two or three minutes on two cores.
 
 import argparse
 import copy
-import time
 import weakref
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import count
 from typing import Any
 
 import diffusers
 import torch
 import transformers
 from accelerate import init_empty_weights
+from racing import print_heading, race
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -51,7 +52,9 @@ def klein(device: torch.device, share: float) -> diffusers.Flux2KleinPipeline:
     @cache
     def random(shape: torch.Size) -> torch.Tensor:
         """Layers of one shape share their weights, so that a small machine can run this. No cache holds a block's."""
-        return (0.02 * torch.randn(shape) if len(shape) > 1 else torch.ones(shape)).to(device, torch.bfloat16)
+        return (0.02 * torch.randn(shape, device=device) if len(shape) > 1 else torch.ones(shape)).to(
+            device, torch.bfloat16
+        )
 
     for part in parts.values():
         weights = {name: random(weight.shape) for name, weight in part.named_parameters()}
@@ -111,29 +114,18 @@ def dense_pass(pipeline: Pipeline, side: int) -> Callable[[], Any]:
     )
 
 
-def seconds(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
-
-
-def speed(peer: diffusers.Flux2KleinPipeline, side: int, steps: int) -> None:
-    pipeline = ours(peer)
+def speed(peer: diffusers.Flux2KleinPipeline, side: int, steps: int, repeats: int) -> None:
+    pipeline, prompts = ours(peer), (f"{PROMPT} {number}" for number in count())  # ours remembers a prompt's states
     pipeline(Scene(prompt="warm up"), settings(64, 1))
-    print(f"| {side} x {side} | diffusers, s | ReGround, s | Ratio |\n| --- | --- | --- | --- |")
-
-    def row(title: str, theirs: Callable[[], Any], mine: Callable[[], Any]) -> None:
-        times = seconds(theirs), seconds(mine)
-        print(f"| {title} | {times[0]:.1f} | {times[1]:.1f} | {times[0] / times[1]:.2f} |", flush=True)
-
-    row(
-        f"No regions: a whole picture from a new prompt, {steps} steps",
-        lambda: peer(prompt=PROMPT, width=side, height=side, num_inference_steps=steps, guidance_scale=1),
-        lambda: pipeline(Scene(prompt=PROMPT), settings(side, steps)),
+    race(
+        f"klein, {side} x {side}, no regions: a whole picture from a new prompt, {steps} steps",
+        repeats,
+        lambda: peer(prompt=next(prompts), width=side, height=side, num_inference_steps=steps, guidance_scale=1),
+        lambda: pipeline(Scene(prompt=next(prompts)), settings(side, steps)),
     )
-    row("Five regions: one step", dense_pass(pipeline, side), our_pass(pipeline, side))
+    race(
+        f"klein, {side} x {side}, five regions: one step", repeats, dense_pass(pipeline, side), our_pass(pipeline, side)
+    )
 
 
 class PeakTensors(TorchDispatchMode):
@@ -156,10 +148,9 @@ class PeakTensors(TorchDispatchMode):
 
 
 def memory(peer: diffusers.Flux2KleinPipeline, side: int) -> None:
-    """With offloading, the device holds one part at a time."""
+    """With offloading, the device holds one part at a time. A row gives its weights and its activations."""
     pipeline = ours(peer)
     model, latents = pipeline.model, torch.randn(1, 128, side // 16, side // 16)
-    print(f"| {side} x {side} | Weights, GB | Activations, GB | Together, GB |\n| --- | --- | --- | --- |")
     for title, module, work in (
         ("Text encoder", model.text.encoder, lambda: model.text.prompts([PROMPT])),
         ("Transformer, five regions", model.transformer.module, our_pass(pipeline, side)),
@@ -168,7 +159,7 @@ def memory(peer: diffusers.Flux2KleinPipeline, side: int) -> None:
         with PeakTensors() as tensors:
             work()
         weights, peak = sum(weight.nbytes for weight in module.parameters()) / 1e9, tensors.peak / 1e9
-        print(f"| {title} | {weights:.2f} | {peak:.2f} | {weights + peak:.2f} |", flush=True)
+        print(f"| klein, {side} x {side}, memory: {title} | | {weights:.2f} GB + {peak:.2f} GB | | |", flush=True)
 
 
 @torch.no_grad()
@@ -179,9 +170,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=2, help="of the whole picture")
     parser.add_argument("--share", type=float, default=1.0, help="of the transformer's blocks, for a quicker run")
     options = parser.parse_args()
-    peer = klein(torch.device("cuda" if torch.cuda.is_available() else "cpu"), options.share)
+    print_heading(device := torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    peer = klein(device, options.share)
     if options.table == "speed":
-        speed(peer, options.side or 512, options.steps)
+        speed(peer, options.side or 512, options.steps, repeats=0)
     else:
         memory(peer, options.side or 1024)
 

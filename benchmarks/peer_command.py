@@ -1,4 +1,4 @@
-"""What a user of diffusers would run in place of `reground generate`: MODEL SCENE.json STEPS WIDTH HEIGHT OUT.png"""
+"""diffusers' stand-in for `reground generate`: MODEL SCENE.json STEPS WIDTH HEIGHT DEVICE OUT.png"""
 
 import json
 import sys
@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from diffusers import DDIMScheduler, StableDiffusionGLIGENPipeline
 
-model, scene_file, steps, width, height, output = sys.argv[1:]
+model, scene_file, steps, width, height, device, output = sys.argv[1:]
 scene = json.loads(Path(scene_file).read_text())
-peer = StableDiffusionGLIGENPipeline.from_pretrained(model)
+peer = StableDiffusionGLIGENPipeline.from_pretrained(model).to(device)
 peer.scheduler = DDIMScheduler.from_config(peer.scheduler.config, clip_sample=False)
 [image] = peer(
     scene["prompt"],

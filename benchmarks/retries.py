@@ -15,6 +15,11 @@ from reground.engine.retry import attempt_seed
 from reground.shapes.world import Picture, random_picture, render, scene_of
 
 
+def hard_pictures(split: str, count: int) -> list[Picture]:
+    rng = Random(f"{split} hard layouts")
+    return [random_picture(rng, 5 + index % 2) for index in range(count)]
+
+
 def hard_scene(picture: Picture) -> Scene:
     return scene_of(picture).replace(
         regions=[Region(phrase=figure.shape, box=figure.box) for figure in picture.figures]
@@ -46,12 +51,8 @@ def main() -> None:
     parser.add_argument("--model", default="shapes")
     options = parser.parse_args()
 
-    rng, judge, pipeline = (
-        Random(f"{options.split} hard layouts"),
-        train_judge(),
-        Pipeline.from_pretrained(options.model),
-    )
-    pictures = [random_picture(rng, 5 + index % 2) for index in range(options.count)]
+    judge, pipeline = train_judge(), Pipeline.from_pretrained(options.model)
+    pictures = hard_pictures(options.split, options.count)
     scenes = [hard_scene(picture) for picture in pictures]
     floor = sum(is_wrong(judge, scene, render(picture)) for scene, picture in zip(scenes, pictures, strict=True))
     print(f"The judge faults {floor} of the {len(scenes)} rendered pictures.\n")

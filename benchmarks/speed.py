@@ -1,14 +1,13 @@
-"""ReGround beside diffusers' GLIGEN pipeline. The two sides take turns, and each row is a ratio of medians."""
+"""ReGround beside diffusers' GLIGEN pipeline."""
 
 import argparse
+import gc
 import multiprocessing
-import platform
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -20,6 +19,7 @@ from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, StableDiffusio
 from full_size import save_checkpoint
 from PIL import Image
 from placement import pictures
+from racing import print_heading, race
 
 from reground import Pipeline, Region, Scene, Settings
 from reground.backbones.unet.attention import Probe, Tap
@@ -30,7 +30,7 @@ from reground.methods import Step
 from reground.runs.meter import Meter
 from reground.shapes.world import scene_of
 from reground.studio.about import SHAPES_EXAMPLE
-from reground.weights.devices import choose_device, choose_dtype
+from reground.weights.devices import choose_device, choose_dtype, has_bfloat16
 from reground.weights.hub import BUNDLED_FOLDER
 
 Options = argparse.Namespace
@@ -54,8 +54,8 @@ def load_peer(folder: Path, device: torch.device, dtype: torch.dtype | None = No
     return peer
 
 
-def load_ours(options: Options, dtype: torch.dtype | None = None) -> Pipeline:
-    pipeline = Pipeline.from_pretrained(options.checkpoint, device=options.device, dtype=dtype)
+def load_ours(options: Options, dtype: torch.dtype | None = None, offload: bool = False) -> Pipeline:
+    pipeline = Pipeline.from_pretrained(options.checkpoint, device=options.device, dtype=dtype, offload=offload)
     pipeline.model.schedule["timestep_spacing"] = "trailing"  # so that even one step starts from pure noise
     return pipeline
 
@@ -84,39 +84,22 @@ def plain_settings(options: Options, **changes: object) -> Settings:
     return settings.replace(width=options.size[0], height=options.size[1], **changes)
 
 
-def race(
-    label: str, options: Options, theirs: Callable[[], object], ours: Callable[[], object]
-) -> tuple[object, object]:
-    """Print a row, and return what each side made."""
-    seconds, made = ([], []), [None, None]
-    for _ in range(1 + options.repeats):
-        for side, run in enumerate((theirs, ours)):
-            started, made[side] = time.perf_counter(), run()
-            if options.device.type == "cuda":
-                torch.cuda.synchronize()
-            seconds[side].append(time.perf_counter() - started)
-    peer, us = (statistics.median(times[1:] or times) for times in seconds)
-    print(
-        f"| {label} | {peer:.3g} s | {us:.3g} s | {peer / us:.2f}x | {seconds[0][0]:.1f} s, {seconds[1][0]:.1f} s |",
-        flush=True,
-    )
-    return made[0], made[1]
-
-
 def check_same(theirs: list[Image.Image], ours: list[Image.Image], dtype: torch.dtype) -> None:
     gap = np.abs(np.array(theirs, dtype=float) - np.array(ours, dtype=float)).mean()
     print(f"|   images differ by {gap:.3f} grey levels on average; {TOLERANCES[dtype]} is allowed | | | | |")
     if gap > TOLERANCES[dtype]:
-        sys.exit("The two sides made different images.")
+        raise RuntimeError("The two sides made different images.")
 
 
 def same(options: Options, dtype: torch.dtype | None = None) -> None:
-    peer, pipeline = load_peer(options.checkpoint, options.device, dtype), load_ours(options, dtype)
+    """Without `dtype`, each side has its default."""
+    peer, pipeline = load_peer(options.checkpoint, options.device, dtype or torch.float32), load_ours(options, dtype)
     settings, model = plain_settings(options), pipeline.model
     jobs = [pipeline.prepare(scene(options), settings, row) for row in range(options.batch)]
     latents = race(
-        f"{settings.steps} steps, {peer.unet.dtype} against {model.dtype}",
-        options,
+        f"{options.steps} steps, {options.batch} of {settings.width} x {settings.height}, {options.boxes} boxes, "
+        f"{peer.unet.dtype} against {model.dtype}".replace("torch.", ""),
+        options.repeats,
         lambda: call_peer(peer, scene(options), settings, options.batch, output_type="latent"),
         lambda: sample(model, jobs),
     )
@@ -127,14 +110,20 @@ def bind(options: Options) -> None:
     """The peer is our own step without it. The boxes overlap, so that both of its masks are in use."""
     pipeline = load_ours(options)
     plain, bound = ([pipeline.prepare(scene(options), plain_settings(options, methods=m))] for m in ([], ["bind"]))
-    race("Without `bind`, and with it", options, *(partial(sample, pipeline.model, jobs) for jobs in (plain, bound)))
+    race(
+        "Without `bind`, and with it",
+        options.repeats,
+        *(partial(sample, pipeline.model, jobs) for jobs in (plain, bound)),
+    )
 
 
 def half(options: Options) -> None:
-    if choose_dtype(None, options.device) == torch.float32:
-        print("| Both in bfloat16 | | | not run: this CPU only emulates it | |")
-    else:
+    if has_bfloat16(options.device):
         same(options, torch.bfloat16)
+    elif options.device.type == "cuda":
+        same(options, torch.float16)
+    else:
+        print("| Both in bfloat16 | | | not run: this CPU only emulates it | |")
 
 
 def fast(options: Options) -> None:
@@ -146,21 +135,20 @@ def fast(options: Options) -> None:
     peer.scheduler = DPMSolverMultistepScheduler.from_config(peer.scheduler.config)
     race(
         f"`--preset fast`, whole image, against {options.peer_steps} steps, both in {pipeline.model.dtype}",
-        options,
+        options.repeats,
         lambda: call_peer(peer, scene(options), settings.replace(steps=options.peer_steps)),
         lambda: pipeline(scene(options), settings, preset="fast", sampler=None),
     )
 
 
 def command(options: Options) -> None:
-    """Whole processes on the CPU: start, loading, sampling, decoding and the PNG."""
+    """Whole processes: start, loading, sampling, decoding and the PNG."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "scene.json").write_text(scene(options).model_dump_json())
         model, steps, (width, height) = options.checkpoint.absolute(), options.steps, options.size
         theirs = [Path(__file__).absolute().with_name("peer_command.py"), model, "scene.json", steps, width, height]
-        ours = (
-            "-m reground generate --scene scene.json --wiring sequential --sampler ddim --seed 0 --device cpu --force"
-        )
+        ours = "-m reground generate --scene scene.json --wiring sequential --sampler ddim --seed 0 --force"
+        ours += f" --device {options.device}"
 
         def run(*arguments: object) -> list[Image.Image]:
             subprocess.run([sys.executable, *map(str, arguments)], cwd=folder, capture_output=True, check=True)
@@ -168,22 +156,23 @@ def command(options: Options) -> None:
 
         made = race(
             f"The command, {steps} steps, against a script",
-            options,
-            lambda: run(*theirs, "out.png"),
+            options.repeats,
+            lambda: run(*theirs, options.device, "out.png"),
             lambda: run(*ours.split(), "--model", model, "--steps", steps, "--width", width, "--height", height),
         )
-    check_same(*made, choose_dtype(None, torch.device("cpu")))
+    check_same(*made, choose_dtype(None, options.device))
 
 
 class PlainDenoiser(UNetDenoiser):
     """Guidance as the papers' code does it: the whole U-Net runs, and every attention map is built."""
 
-    def _run(self, latents: torch.Tensor, step: Step, rows: list[int], probe: Probe, deep: None = None) -> torch.Tensor:
+    def _run(self, *arguments: object) -> torch.Tensor:
+        probe = next(argument for argument in arguments if isinstance(argument, Probe))
         probe.taps = {
             Tap(layer.name, kind) for layer in self._model.unet.layers for kind in ("self", "grounding", "cross")
         }
         probe.stop_early = False
-        return super()._run(latents, step, rows, probe)
+        return super()._run(*arguments)
 
 
 @torch.no_grad()
@@ -200,7 +189,7 @@ def refocus(options: Options) -> None:
     pipeline = load_ours(options)
     race(
         "A refocusing update, against a plain version",
-        options,
+        options.repeats,
         lambda: update(pipeline, options, PlainDenoiser),
         lambda: update(pipeline, options, UNetDenoiser),
     )
@@ -210,10 +199,10 @@ def shapes(options: Options) -> None:
     pipeline = Pipeline.from_pretrained("shapes", device=options.device)
     peer = load_peer(BUNDLED_FOLDER, options.device, torch.float32)
     scenes = [scene_of(picture) for picture in pictures("speed", options.layouts, range(1, 7))]
-    settings = Settings(wiring="sequential", steps=20, cfg=1.5, width=128, height=128)
+    settings = Settings(wiring="sequential", methods=[], sampler="ddim", steps=20, cfg=1.5, width=128, height=128)
     made = race(
         f"{len(scenes)} layouts on `shapes`",
-        options,
+        options.repeats,
         lambda: [call_peer(peer, layout, settings.replace(seed=seed))[0] for seed, layout in enumerate(scenes)],
         lambda: [result.image for result in pipeline.stream(scenes, settings, seed=0)],
     )
@@ -237,30 +226,49 @@ def studio(options: Options) -> None:
 
             race(
                 "One `shapes` image as a PNG: the library, and the studio's API",
-                Options(**vars(options) | {"repeats": 40}),
+                40,
                 lambda: pipeline(example, seed=0, verify=True).save(Path(folder, "library.png")),
                 through_the_api,
             )
             server.terminate()
 
 
+def offload(options: Options) -> None:
+    peer, pipeline = load_peer(options.checkpoint, options.device), load_ours(options, offload=True)
+    peer.enable_model_cpu_offload(device=options.device)
+    made = race(
+        f"An image of {options.steps} steps, both with offloading",
+        options.repeats,
+        lambda: call_peer(peer, scene(options), plain_settings(options)),
+        lambda: [pipeline(scene(options), plain_settings(options)).image],
+    )
+    check_same(*made, pipeline.model.dtype)
+
+
 def peak_bytes(options: Options, work: str) -> int:
+    gc.collect()
     with Meter(options.device) as meter:
         if work == "diffusers":
             call_peer(load_peer(options.checkpoint, options.device), scene(options), plain_settings(options))
         elif work.endswith("image"):
             methods = ["refocus:iterations=2"] if work == "guided image" else []
-            load_ours(options)(scene(options), plain_settings(options, methods=methods))
+            load_ours(options, offload=work == "offloaded image")(
+                scene(options), plain_settings(options, methods=methods)
+            )
         else:
             update(load_ours(options), options, PlainDenoiser if work == "plain update" else UNetDenoiser)
     return meter.peak_bytes
 
 
 def memory(options: Options) -> None:
-    works = ("diffusers", "image", "guided image", "plain update", "update")
+    """A process's peak needs a fresh process, and CUDA's does not."""
+    cuda = options.device.type == "cuda"
+    peers = {"image": "diffusers", "guided image": "diffusers", "update": "plain update"}
+    peers |= {"offloaded image": "diffusers"} if cuda else {}
+    works = dict.fromkeys([*peers.values(), *peers])
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        peaks = dict(zip(works, fresh.map(partial(peak_bytes, options), works), strict=True))
-    for theirs, ours in (("diffusers", "image"), ("diffusers", "guided image"), ("plain update", "update")):
+        peaks = dict(zip(works, (map if cuda else fresh.map)(partial(peak_bytes, options), works), strict=True))
+    for ours, theirs in peers.items():
         peer, us = peaks[theirs] / 1e9, peaks[ours] / 1e9
         print(f"| Peak memory with loading: {ours} | {peer:.2f} GB | {us:.2f} GB | {us / peer:.2f} of it | |")
 
@@ -275,11 +283,12 @@ def start(options: Options) -> None:
         print(f"| {label} | | {statistics.median(seconds):.2f} s | | |")
 
 
-ROWS = {row.__name__: row for row in (same, half, bind, fast, command, refocus, shapes, studio, memory, start)}
+ROWS = {row.__name__: row for row in (same, half, bind, fast, command, refocus, shapes, studio, offload, memory, start)}
 
-if __name__ == "__main__":
+
+def parse(arguments: list[str]) -> Options:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=[row for row in ROWS if row != "offload"])
     parser.add_argument(
         "--checkpoint", type=Path, default=Path("build/full-size"), help="5 GB, written if it is not there"
     )
@@ -287,14 +296,13 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, nargs=2, default=(512, 512), metavar=("W", "H"))
     for name, default in {"steps": 2, "repeats": 3, "boxes": 2, "batch": 1, "layouts": 256, "peer-steps": 20}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    options = parser.parse_args()
-    if set(options.rows) - {"shapes", "start"}:
+    return parser.parse_args(arguments)
+
+
+if __name__ == "__main__":
+    options = parse(sys.argv[1:])
+    if set(options.rows) - {"shapes", "studio", "start"}:
         save_checkpoint(options.checkpoint)
-    hardware = (
-        torch.cuda.get_device_name() if options.device.type == "cuda" else platform.processor() or platform.machine()
-    )
-    threads = f"{torch.get_num_threads()} {torch.backends.cpu.get_cpu_capability()} threads"
-    print(f"{hardware}, {threads}, torch {torch.__version__}\n")
-    print("| Work | Peer | ReGround | Ratio | First runs |\n| --- | --- | --- | --- | --- |")
+    print_heading(options.device)
     for name in options.rows:
         ROWS[name](options)
