@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint shapes shapes-flux
+.PHONY: demo test lint gpu shapes shapes-flux
 
 demo: .venv/bin/reground
 	$(BIN)/reground generate "a red circle and a blue square on snow" \
@@ -16,6 +16,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu: .venv/installed
+	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 4 tests/test_cuda.py
+	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu.py
 
 shapes: .venv/installed
 	$(BIN)/python recipes/shapes/build.py

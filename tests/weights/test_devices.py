@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 from pretend_accelerator import PretendAccelerator
-from support import DATA, FIGURES, KITE, PETS, UNET_METHODS, gap, latents, load
+from support import DATA, FIGURES, PETS, UNET_METHODS, gap, latents, load
 from torch.utils.checkpoint import checkpoint
 
 from reground import Pipeline, Region, Settings
@@ -93,17 +93,6 @@ def test_guidance_works_when_the_caller_has_turned_gradients_off(gligen, mode):
         assert pipeline(PETS, steps=2, seed=0, methods=["refocus"]).image == expected
         assert not torch.is_grad_enabled()
     assert expected != gligen(PETS, steps=2, seed=0).image
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_agrees_with_the_cpu(gligen):
-    cuda = Pipeline.from_pretrained(DATA / "gligen-2023", device="cuda", dtype="float32")
-    assert gap(latents(cuda, PETS, KITE).cpu(), latents(gligen, PETS, KITE)) < 0.02
-    offloaded = load(DATA / "gligen-2023", device="cuda", offload=True)
-    assert offloaded(PETS, steps=2, seed=0).image == cuda(PETS, steps=2, seed=0).image
-    half = Pipeline.from_pretrained(DATA / "gligen-2023", device="cuda")
-    for method in UNET_METHODS:
-        assert latents(half, PETS, KITE, methods=[method]).isfinite().all()
 
 
 def test_recomputing_large_layers_changes_no_gradient(gligen, monkeypatch):
