@@ -166,13 +166,12 @@ def command(options: Options) -> None:
 class PlainDenoiser(UNetDenoiser):
     """Guidance as the papers' code does it: the whole U-Net runs, and every attention map is built."""
 
-    def _run(self, *arguments: object) -> torch.Tensor:
-        probe = next(argument for argument in arguments if isinstance(argument, Probe))
+    def _run(self, latents: torch.Tensor, step: Step, rows: list[int], probe: Probe, deep: list) -> torch.Tensor:
         probe.taps = {
             Tap(layer.name, kind) for layer in self._model.unet.layers for kind in ("self", "grounding", "cross")
         }
         probe.stop_early = False
-        return super()._run(*arguments)
+        return super()._run(latents, step, rows, probe, deep)
 
 
 @torch.no_grad()

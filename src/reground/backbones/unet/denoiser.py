@@ -62,7 +62,7 @@ class UNetDenoiser:
         probe = self._probe(range(count), step, latents)
         predict = partial(self._predict_rows, latents, step)
         if not self._guided or step.index >= settings.cfg_share * step.count:
-            return predict(range(count), probe if probe.edited else None)
+            return predict(range(count), probe)
         if probe.edited:
             conditional, unconditional = predict(range(count), probe), predict(range(count, 2 * count), None)
         else:
@@ -73,7 +73,7 @@ class UNetDenoiser:
         reuse, (last_run, deep) = self._settings.reuse, self._deep.get(rows, (0, ()))
         # Rows that did not run at the step before, as when an editor stops, have stale features.
         deep = list(deep) if step.index % reuse and last_run >= step.index - 1 else []
-        prediction = self._run(latents, _timestep(latents, step), step.gate, rows, probe, deep)
+        prediction = self._run(latents, step, rows, probe, deep)
         self._deep[rows] = step.index, deep if reuse > 1 else ()
         return prediction
 
@@ -85,7 +85,7 @@ class UNetDenoiser:
         probe = self._probe(rows, step, latents)
         probe.taps, probe.stop_early = {Tap(layer.name, kind) for layer in layers for kind in live}, True
         with suppress(AllMapsTaken):
-            self._run(latents, _timestep(latents, step), step.gate, rows, probe, [])
+            self._run(latents, step, rows, probe, [])
         split = {tap: attention.unbind() for tap, attention in probe.maps.items()}
 
         def maps(image: int, kind: Kind) -> dict[Layer, Tensor]:
@@ -113,16 +113,9 @@ class UNetDenoiser:
 
         return Probe(edited={kind for hook in hooks for kind in hook.edits(step)}, edit=edit)
 
-    def _run(
-        self,
-        latents: Tensor,
-        timestep: Tensor,
-        gate: float,
-        rows: Sequence[int],
-        probe: Probe | None,
-        deep: list[Tensor],
-    ) -> Tensor:
+    def _run(self, latents: Tensor, step: Step, rows: Sequence[int], probe: Probe | None, deep: list[Tensor]) -> Tensor:
         model, index = self._model, _index(rows, latents.device)
+        timestep = torch.full((1,), step.timestep, device=latents.device)
         images = slice(None) if len(latents) == len(self._batch) else index  # fewer are only ever conditional rows
         trim_heap(latents)
         control: list[Tensor] = []
@@ -131,12 +124,8 @@ class UNetDenoiser:
             control = [self._settings.control_scale * residual for residual in residuals]
         if model.inpaints:
             latents = torch.cat([latents, self._known[images]], 1)
-        context = replace(self._context.select(index), gate=gate)
+        context = replace(self._context.select(index), gate=step.gate)
         return model.unet(latents, timestep, context, probe, control, deep)
-
-
-def _timestep(latents: Tensor, step: Step) -> Tensor:
-    return latents.new_full((1,), step.timestep, dtype=torch.float32)
 
 
 def _index(rows: Sequence[int], device: torch.device) -> slice | Tensor:
