@@ -53,7 +53,7 @@ def test_each_family_agrees_with_the_cpu_and_with_offloading(name, tmp_path):
     settings = {"seed": 0, "steps": 3, "methods": ["bind"] * ("mask" in cpu.model.traits.hooks)}
     assert gap(latents(cuda, PETS, KITE, **settings).cpu(), latents(cpu, PETS, KITE, **settings)) < 0.02
     for scene, more in ((PETS, {"upscale": 1.5}), (KITE.replace(source_image=SOURCE), {})):
-        assert levels_apart(*(side(scene, **settings, **more).image for side in (offloaded, cuda))) <= 1
+        assert offloaded(scene, **settings, **more).image == cuda(scene, **settings, **more).image
     assert latents(Pipeline.from_pretrained(model), PETS, KITE, **settings).isfinite().all()
 
 
@@ -88,6 +88,8 @@ def test_no_step_after_the_first_waits_for_the_gpu(model):
 @pytest.mark.parametrize("method", UNET_METHODS)
 def test_each_method_runs_in_float16(half, method):
     assert latents(half, FIGURES, FIGURES, methods=[method]).isfinite().all()
+    gligen = Pipeline.from_pretrained(DATA / "gligen-2023", device="cuda")
+    assert latents(gligen, PETS, KITE, methods=[method]).isfinite().all()
 
 
 @pytest.mark.parametrize("model", ["shapes", "shapes-flux"])
