@@ -34,7 +34,10 @@ def upgrade_settings(settings: Settings, model: str | None, version: int) -> Set
 
 def _method_of_version_2(method: Any) -> Any:
     name, given = parse_method(method) if isinstance(method, str) else ("", {})
-    return format_method(name, given | _SHAPES_BIND_2 | given) if name == "bind" else method
+    if name != "bind":
+        return method
+    # The added parameters come last, as in a new record, since records are compared as text.
+    return format_method(name, given | {key: value for key, value in _SHAPES_BIND_2.items() if key not in given})
 
 
 def _from_version_1(settings: Settings, model: str | None) -> Settings:

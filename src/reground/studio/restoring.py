@@ -41,7 +41,7 @@ class Restorer:
         """What makes an entry again, or only one of its images."""
         entry, stored = self.history.entry(id), StoredRequest(**read_json(self.history.file(id, "request.json")))
         settings, against = legacy.upgrade_settings(_settings(stored.settings), entry.model, entry.version), None
-        if stored.against:
+        if stored.against is not None:
             meant = legacy.upgrade_settings(_settings(stored.against), entry.model, entry.version).given_json()
             against = {name: meant.get(name, value) for name, value in stored.against.items()}
         if entry.model != model_name(self.model):
