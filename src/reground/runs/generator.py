@@ -41,9 +41,9 @@ class GenerationWorker(Worker[GenerationSpec]):
             warnings += map(target.about, job.warnings)
         return found, steps, warnings
 
-    def sample(self, jobs: Sequence[Job], batch_size: int) -> Iterator[Result]:
+    def sample(self, jobs: Sequence[Job]) -> Iterator[Result]:
         attention = "attention" in self.config.extras
-        return self.pipeline.run(jobs, batch_size=batch_size, attention=attention, progress=self.on_steps)
+        return self.pipeline.run(jobs, batch_size=len(jobs), attention=attention, progress=self.on_steps)
 
     def keep(self, chunk: Chunk, index: int, result: Result) -> Entry:
         spec, target = self.config, self.config.targets[index]

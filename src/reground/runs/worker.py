@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import batched, islice
 
 import torch
 
@@ -47,8 +47,8 @@ class Worker[Config](ABC):
             self._checked[chunk.indices] = jobs
         return jobs
 
-    def sample(self, jobs: Sequence[Job], batch_size: int) -> Iterator[Result]:
-        return self.pipeline.run(jobs, batch_size=batch_size)
+    def sample(self, jobs: Sequence[Job]) -> Iterator[Result]:
+        return self.pipeline.run(jobs, batch_size=len(jobs))
 
     def __call__(self, chunk: Chunk, progress: Progress | None = None) -> None:
         entries = chunk.entries()
@@ -66,24 +66,27 @@ class Worker[Config](ABC):
                 progress(len(results))
 
     def _batches(self, jobs: Iterable[Job]) -> Iterator[tuple[list[Result], Meter]]:
-        """A batch that runs out of device memory is halved, and so are all after it."""
-        for group, size in groups(self.pipeline.model, jobs, self.batch_size):
-            size = min(size, len(group))
-            if size <= (self.batch_size or size) and (made := self._attempt(group, size)):
-                yield made
-            else:
-                yield from self._batches(group)
+        """A batch that runs out of device memory is halved, and so are all after it.
 
-    def _attempt(self, jobs: Sequence[Job], batch_size: int) -> tuple[list[Result], Meter] | None:
+        Batches do not pool their retries here, so that a kill costs only one.
+        """
+        for group, size in groups(self.pipeline.model, jobs, self.batch_size):
+            for batch in batched(group, size):
+                if len(batch) <= (self.batch_size or len(batch)) and (made := self._attempt(batch)):
+                    yield made
+                else:
+                    yield from self._batches(batch)
+
+    def _attempt(self, batch: Sequence[Job]) -> tuple[list[Result], Meter] | None:
         try:
             with Meter(self.pipeline.model.device) as meter:
-                return list(self.sample(jobs, batch_size)), meter
+                return list(self.sample(batch)), meter
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says it
                 raise
-            if batch_size == 1:
+            if len(batch) == 1:
                 raise SamplingError(
                     "The device has too little memory for one image. Try offloading, or a tiled VAE.", "offload"
                 ) from None
-        self.batch_size = batch_size // 2
+        self.batch_size = len(batch) // 2
         return None
