@@ -67,27 +67,37 @@ def detect(image: Image.Image) -> list[Detection]:
 
 def _patches(image: Image.Image) -> Iterator[tuple[str, Mask]]:
     """Each connected area of one ink, with the name of its colour."""
-    pixels = np.asarray(image.convert("RGB"), dtype=np.float32)
     name, ground = find_background(image)
     inks = COLOURS | ({"white": WHITE} if name == "night" else {"black": BLACK})
     # An edge pixel is a blend of the background and one ink. It belongs to the figure if it is half covered.
-    axes, offsets = np.array(list(inks.values()), dtype=np.float32) - ground, pixels - ground
-    along, lengths = offsets @ axes.T, (axes**2).sum(1)
+    axes, offsets = np.array(list(inks.values()), dtype=np.float32) - ground, _planes(image) - ground[:, None, None]
+    along, lengths = np.tensordot(axes, offsets, 1), (axes**2).sum(1)[:, None, None]
     cover = (along / lengths).clip(0, 1)
-    squared_error = (offsets**2).sum(-1, keepdims=True) + cover * (cover * lengths - 2 * along)
-    nearest = squared_error.argmin(-1)
+    squared_error = (offsets**2).sum(0) + cover * (cover * lengths - 2 * along)
+    nearest = squared_error.argmin(0)
     for index, colour in enumerate(inks):
-        inked = (nearest == index) & (cover[..., index] > 0.5) & (squared_error[..., index] < MOST_COLOUR_ERROR**2)
-        if inked.sum() < LEAST_PIXELS:
+        inked = (nearest == index) & (cover[index] > 0.5) & (squared_error[index] < MOST_COLOUR_ERROR**2)
+        if np.count_nonzero(inked) < LEAST_PIXELS:
             continue
-        patches, count = ndimage.label(ndimage.binary_opening(inked, np.ones((2, 2))))
+        patches, count = ndimage.label(_opened(inked))
         masks = (patches == label for label in range(1, count + 1))
-        yield from ((colour, mask) for mask in masks if mask.sum() >= LEAST_PIXELS)
+        yield from ((colour, mask) for mask in masks if np.count_nonzero(mask) >= LEAST_PIXELS)
+
+
+def _opened(mask: Mask) -> Mask:
+    """The 2 x 2 squares that fit in it. SciPy's `binary_opening` is several times slower."""
+    corners = np.pad(mask[:-1, :-1] & mask[:-1, 1:] & mask[1:, :-1] & mask[1:, 1:], 1)
+    return corners[:-1, :-1] | corners[:-1, 1:] | corners[1:, :-1] | corners[1:, 1:]
 
 
 def find_background(image: Image.Image) -> tuple[str, NDArray[np.float32]]:
     """The name of the background that most pixels are near, and its colour in this picture."""
-    pixels = np.asarray(image.convert("RGB"), dtype=np.float32)[::2, ::2].reshape(-1, 3)
-    near = {name: np.linalg.norm(pixels - colour, axis=1) < 55 for name, colour in BACKGROUNDS.items()}
-    name = max(near, key=lambda name: near[name].sum())
-    return name, np.median(pixels[near[name]] if near[name].any() else pixels, axis=0)
+    pixels = _planes(image)[:, ::2, ::2].reshape(3, -1)
+    near = {name: np.linalg.norm(pixels.T - colour, axis=1) < 55 for name, colour in BACKGROUNDS.items()}
+    name = max(near, key=lambda name: np.count_nonzero(near[name]))
+    return name, np.median(pixels[:, near[name]] if near[name].any() else pixels, axis=1)
+
+
+def _planes(image: Image.Image) -> NDArray[np.float32]:
+    """(3, height, width). NumPy is several times slower along a short last axis."""
+    return np.array(image.convert("RGB").split(), dtype=np.float32)

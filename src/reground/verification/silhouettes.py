@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import product
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -19,6 +18,7 @@ MOST_CUTS = 3
 MOST_SHIFT = 0.25  # of a silhouette's edge into its patch, as a share of the patch's side
 MARGIN = 3  # by which it may stand out, in pixels
 MOST_GAIN = 0.15  # a shape that starts this far behind the best is not refined
+_MOVES = [(side, inward, move) for side, inward in enumerate((1, 1, -1, -1)) for move in (3, 1, -1)]
 
 Edges = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 
@@ -50,7 +50,7 @@ def _halves(mask: Mask) -> Iterator[tuple[tuple[Mask, Mask], bool]]:
             before = oriented & (np.arange(len(oriented)) <= row)[:, None]
             parts = (before, oriented & ~before)
             sides = [(part.any(0).sum(), part.any(1).sum()) for part in parts]
-            if all(max(pair) <= 2 * min(pair) for pair in sides) and min(map(np.sum, parts)) >= LEAST_PIXELS:
+            if all(max(pair) <= 2 * min(pair) for pair in sides) and min(map(np.count_nonzero, parts)) >= LEAST_PIXELS:
                 narrow = contact[row] <= WIDEST_NECK * min(across for across, _ in sides)
                 yield (parts[0].T, parts[1].T) if turned else parts, bool(narrow)
 
@@ -69,40 +69,51 @@ def _joints(contact: NDArray[np.int_]) -> set[int]:
 def _best_fit(mask: Mask) -> Fit:
     rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
     x0, y0, x1, y1 = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
-    patch = _Patch(mask[y0:y1, x0:x1])
-    rough = sorted(patch.fit(shape, (0, 0, x1 - x0, y1 - y0)) for shape in SHAPES)
+    patch, whole = _Patch(mask[y0:y1, x0:x1]), (0, 0, x1 - x0, y1 - y0)
+    rough = sorted(Fit(patch.overlap(shape, *whole), shape, whole) for shape in SHAPES)
     likely = (fit for fit in rough[-3:] if fit.overlap >= rough[-1].overlap - MOST_GAIN)
     overlap, shape, (left, top, right, bottom) = max(map(patch.refine, likely))
     return Fit(overlap, shape, (max(x0, x0 + left), max(y0, y0 + top), min(x1, x0 + right), min(y1, y0 + bottom)))
 
 
 class _Patch:
-    def __init__(self, mask: Mask) -> None:
-        self._padded, self._pixels, self._size = np.pad(mask, MARGIN), np.count_nonzero(mask), mask.shape[::-1]
+    """Its pixels are the bits of one integer, since NumPy is slow to call on masks this small."""
 
-    def fit(self, shape: str, edges: Edges) -> Fit:
-        left, top, right, bottom = edges
-        ideal, area = _ideal(shape, right - left, bottom - top)
-        under = self._padded[top + MARGIN : bottom + MARGIN, left + MARGIN : right + MARGIN]
-        shared = np.count_nonzero(under & ideal)
-        return Fit(float(shared / (self._pixels + area - shared)), shape, edges)
+    def __init__(self, mask: Mask) -> None:
+        self._size = mask.shape[::-1]
+        self._stride = 1 << (max(self._size[0] + 2 * MARGIN, 128) - 1).bit_length()  # few values, for the cache
+        self._bits = _bits(mask, self._stride) << (MARGIN * self._stride + MARGIN)
+        self._pixels = self._bits.bit_count()
+
+    def overlap(self, shape: str, left: int, top: int, right: int, bottom: int) -> float:
+        ideal, area = _ideal(shape, right - left, bottom - top, self._stride)
+        shared = (self._bits >> ((top + MARGIN) * self._stride + left + MARGIN) & ideal).bit_count()
+        return shared / (self._pixels + area - shared)
 
     def refine(self, start: Fit) -> Fit:
         """Move the edges while that helps: a stray tail widens a patch, and sharp tips are too thin to show."""
-        best = start
+        (best, shape, edges), tried = start, {start.edges}
         while True:
             before = best
-            for (side, inward), move in product(enumerate((1, 1, -1, -1)), (3, 1, -1)):
-                edges = list(best.edges)
-                edges[side] += move * inward
-                if -MARGIN <= (edges[side] - start.edges[side]) * inward <= MOST_SHIFT * self._size[side % 2]:
-                    moved = self.fit(best.shape, cast(Edges, tuple(edges)))
-                    best = moved if moved.overlap > best.overlap else best
-            if best is before:
-                return best
+            for side, inward, move in _MOVES:
+                moved = cast(Edges, (*edges[:side], edges[side] + move * inward, *edges[side + 1 :]))
+                shift = (moved[side] - start.edges[side]) * inward
+                if moved not in tried and -MARGIN <= shift <= MOST_SHIFT * self._size[side % 2]:
+                    tried.add(moved)
+                    if (overlap := self.overlap(shape, *moved)) > best:
+                        best, edges = overlap, moved
+            if best == before:
+                return Fit(best, shape, edges)
 
 
-@lru_cache(8192)
-def _ideal(shape: str, width: int, height: int) -> tuple[Mask, int]:
-    ideal = np.asarray(silhouette(shape, (0, 0, 1, 1), (width, height))) > 127
-    return ideal, int(ideal.sum())
+def _bits(mask: Mask, stride: int) -> int:
+    """Row after row, each of `stride` bits."""
+    rows = np.zeros((len(mask), stride), dtype=bool)
+    rows[:, : mask.shape[1]] = mask
+    return int.from_bytes(np.packbits(rows, bitorder="little").tobytes(), "little")
+
+
+@lru_cache(2**15)
+def _ideal(shape: str, width: int, height: int, stride: int) -> tuple[int, int]:
+    ideal = _bits(np.asarray(silhouette(shape, (0, 0, 1, 1), (width, height))) > 127, stride)
+    return ideal, ideal.bit_count()
