@@ -26,24 +26,25 @@ class Bind(Masker):
         return self._words(layout, grid) if layout.bindings else None
 
     def _words(self, layout: Layout, grid: Grid) -> Tensor:
-        mask = torch.zeros(math.prod(grid), layout.length)
-        mask[:, [token for binding in layout.bindings for token in binding.tokens]] = -math.inf
+        cover, mask = layout.cover(grid).flatten(1), torch.zeros(layout.length, math.prod(grid))
+        mask[[token for binding in layout.bindings for token in binding.tokens]] = -math.inf
         if self.rest:  # helps the things that have no box to be drawn
-            free = 1 - sum((layout.cover(area, grid) for area in layout.stack), torch.zeros(grid))
-            mask[:, list(layout.unbound)] = self.rest * free.clamp(min=0).reshape(-1, 1)
+            mask[list(layout.unbound)] = self.rest * (1 - cover.sum(0)).clamp(min=0)
+        # A boost in full along the edges would draw the object past them.
+        boost = self.boost * cover / cover.amax(1, keepdim=True)
+        bias = torch.where(layout.front(grid, self.occlusion).flatten(1), boost + _log_weights(layout), -math.inf)
         for tokens, areas in layout.bindings:
-            for area in areas:
-                # A boost in full along the edges would draw the object past them.
-                cover = layout.cover(area, grid).flatten()
-                boost = self.boost * cover / cover.max()
-                front = layout.front(area, grid, self.occlusion).flatten()
-                bias = torch.where(front, boost + math.log(area.weight), -math.inf)
-                mask[:, tokens] = mask[:, tokens].maximum(bias[:, None])
-        return mask
+            if areas:
+                mask[tokens] = mask[tokens].maximum(bias[[area.slot for area in areas]].amax(0))
+        return mask.T.contiguous()
 
     def _slots(self, layout: Layout, grid: Grid) -> Tensor | None:
-        mask = torch.zeros(math.prod(grid), len(layout.areas))
-        for area in layout.areas:
-            hidden = layout.hidden(area, grid, self.occlusion).flatten()
-            mask[:, area.slot] = torch.where(hidden, -math.inf, math.log(area.weight))
-        return mask if mask.any() else None
+        mask = torch.where(layout.hidden(grid, self.occlusion).flatten(1), -math.inf, _log_weights(layout))
+        mask = mask[: len(layout.areas)]
+        return mask.T.contiguous() if mask.any() else None
+
+
+def _log_weights(layout: Layout) -> Tensor:
+    """(slots, 1)"""
+    weights = {area.slot: math.log(area.weight) for area in layout.stack}
+    return torch.tensor([weights.get(slot, 0.0) for slot in range(1 + max(weights, default=-1))])[:, None]

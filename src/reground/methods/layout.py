@@ -75,36 +75,38 @@ class Layout:
     stack: tuple[Area, ...] = ()  # the drawn and the kept regions, farthest first
     length: int = 0  # of the prompt, in tokens
     unbound: tuple[int, ...] = ()  # the positions of its words that are in no binding
-    _covers: dict[tuple[Area, Grid], Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _covers: dict[Grid, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
-    def cover(self, area: Area, grid: Grid) -> Tensor:
-        """The share of each cell in which a region shows, on the CPU."""
-        return self._shares(area, grid)[0]
+    # Each of the next three is (slots, rows, columns), on the CPU. An erased region shows nowhere.
 
-    def front(self, area: Area, grid: Grid, occlusion: float = LEAST_COVER) -> Tensor:
-        """The cells in which a region shows, on the CPU. One too small for any gets the cell that it covers most."""
-        cover = self.cover(area, grid)
-        return (cover >= cover.max().clamp(max=LEAST_COVER)) & (cover > 0) & ~self.hidden(area, grid, occlusion)
+    def cover(self, grid: Grid) -> Tensor:
+        """The share of each cell in which a region shows."""
+        return self._shares(grid)[0]
 
-    def hidden(self, area: Area, grid: Grid, occlusion: float = LEAST_COVER) -> Tensor:
-        """The cells in which nearer regions overlap it, and cover at least the share `occlusion`. On the CPU."""
-        _, nearer, overlap = self._shares(area, grid)
+    def front(self, grid: Grid, occlusion: float = LEAST_COVER) -> Tensor:
+        """The cells in which a region shows. One too small for any gets the cell that it covers most."""
+        cover = self.cover(grid)
+        least = cover.amax((1, 2), keepdim=True).clamp(max=LEAST_COVER)
+        return (cover >= least) & (cover > 0) & ~self.hidden(grid, occlusion)
+
+    def hidden(self, grid: Grid, occlusion: float = LEAST_COVER) -> Tensor:
+        """The cells in which nearer regions overlap a region, and cover at least the share `occlusion`."""
+        _, nearer, overlap = self._shares(grid)
         return (nearer >= occlusion) & (overlap > LEAST_OVERLAP)
 
-    def _shares(self, area: Area, grid: Grid) -> Tensor:
-        """Each cell's share in which the region shows, in which nearer ones lie, and in which they cover it."""
-        if (area, grid) not in self._covers:
-            nearer = self._nearer[area]
-            self._covers[area, grid] = _cover(torch.stack([area.pixels & ~nearer, nearer, area.pixels & nearer]), grid)
-        return self._covers[area, grid]
-
-    @cached_property
-    def _nearer(self) -> dict[Area, Tensor]:
-        """For each region, the `pixels` of all that are nearer."""
-        nearer, covered = {}, torch.zeros(FINE_GRID, dtype=torch.bool)
-        for area in reversed(self.stack):
-            nearer[area], covered = covered, covered | area.pixels
-        return nearer
+    def _shares(self, grid: Grid) -> Tensor:
+        """Each cell's share in which a region shows, in which nearer ones lie, and in which they cover it."""
+        if grid not in self._covers:
+            shares = torch.zeros(3, 1 + max((area.slot for area in self.stack), default=-1), *grid)
+            nearer = torch.zeros(FINE_GRID, dtype=torch.bool)
+            for area in reversed(self.stack):
+                if (overlap := area.pixels & nearer).numpy().any():
+                    shares[:, area.slot] = _cover(torch.stack([area.pixels ^ overlap, nearer, overlap]), grid)
+                else:
+                    shares[0, area.slot] = _cover(area.pixels, grid)
+                nearer |= area.pixels
+            self._covers[grid] = shares
+        return self._covers[grid]
 
     @property
     def areas(self) -> list[Area]:
@@ -130,13 +132,14 @@ def _mask_cells(mask: str, grid: Grid) -> Tensor:
 
 def _cover(pixels: Tensor, grid: Grid) -> Tensor:
     """Adaptive average pooling of boolean pixels. As two matrix products, it is several times as fast."""
-    rows, columns = (_windows(side, cells) for side, cells in zip(pixels.shape[-2:], grid, strict=True))
-    return rows @ pixels.view(torch.uint8).clamp(max=1).float() @ columns.T / rows.sum(1, keepdim=True) / columns.sum(1)
+    (rows, heights), (columns, widths) = map(_windows, pixels.shape[-2:], grid)
+    return rows @ pixels.view(torch.uint8).clamp(max=1).float() @ columns.T / heights[:, None] / widths
 
 
 @lru_cache(64)
 @torch.inference_mode(False)
-def _windows(side: int, cells: int) -> Tensor:
-    """(cells, side): 1 where a pixel touches a cell."""
+def _windows(side: int, cells: int) -> tuple[Tensor, Tensor]:
+    """(cells, side): 1 where a pixel touches a cell. Also each cell's number of pixels."""
     pixel, cell = torch.arange(side), torch.arange(cells)[:, None]
-    return (((pixel + 1) * cells > cell * side) & (pixel * cells < (cell + 1) * side)).float()
+    windows = (((pixel + 1) * cells > cell * side) & (pixel * cells < (cell + 1) * side)).float()
+    return windows, windows.sum(1)

@@ -19,7 +19,7 @@ class Regional(Prompter):
     background: Text = Field(default="", description="the phrase of the uncovered cells")
 
     def prompts(self, scene: Scene, layout: Layout, grid: Grid) -> RegionalPrompts:
-        cells = torch.stack([layout.front(area, grid) for area in layout.areas])
+        cells = layout.front(grid)[: len(layout.areas)]
         texts = [scene.regions[area.slot].phrase for area in layout.areas]
         return RegionalPrompts(
             [*texts, self.background], torch.cat([cells, ~cells.any(0, keepdim=True)]), self.share, self.until
