@@ -1,15 +1,18 @@
 """Between pixels and latents."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from diffusers import AutoencoderKL
+from diffusers.models.upsampling import Upsample2D
 from PIL import Image
 from torch import Tensor
 
 from reground.backbones.pixels import as_images
+from reground.backbones.upsampling import upsample
 
-PIXELS_AT_ONCE = 256 * 256  # decoding needs more memory than denoising, so it goes in small batches
+PIXELS_AT_ONCE = 512 * 512  # decoding needs more memory than denoising, so it goes in small batches
 
 
 @dataclass(frozen=True)
@@ -17,10 +20,11 @@ class Autoencoder:
     module: AutoencoderKL
 
     def __post_init__(self) -> None:
-        # Each follows a norm whose output nothing else reads, and which takes up to 130 MB for SD.
         for layer in self.module.modules():
             if isinstance(layer, torch.nn.SiLU):
-                layer.inplace = True
+                layer.inplace = True  # it follows a norm whose output nothing else reads: up to 130 MB for SD
+            elif isinstance(layer, Upsample2D):
+                layer.forward = partial(upsample, layer)
 
     @property
     def factor(self) -> int:

@@ -12,6 +12,7 @@ from reground.backbones.maps import Layer
 from reground.backbones.unet.attention import KeysValues, Probe, Tap
 from reground.backbones.unet.block import Context, context_keys_values, repeat_batch, run_block
 from reground.backbones.unet.text import Encoded
+from reground.backbones.upsampling import upsample
 from reground.spec.settings import Wiring
 
 # The values of a config that the walk below handles. A key that is absent or None is always fine.
@@ -153,7 +154,7 @@ class UNet(Network):
                 x = torch.cat([x, repeat_batch(skips.pop(), len(x))], 1)
                 x = self._transform(stage, index, resnet(x, time), context, probe)
             for upsampler in stage.upsamplers or ():
-                x = upsampler(x, skips[-1].shape[2:])
+                x = upsample(upsampler, x, skips[-1].shape[2:])
         return x
 
 
