@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -19,10 +19,10 @@ class Token(NamedTuple):
     weight: float
 
 
-Chunk = list[Token]  # without the start token, the end token and padding
+Chunk = Sequence[Token]  # without the start token, the end token and padding
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chunker:
     tokenizer: CLIPTokenizer
     size: int
@@ -34,9 +34,10 @@ class Chunker:
         words = "|".join(map(re.escape, sorted(self.embeddings, key=len, reverse=True))) or "(?!)"
         return re.compile(rf"(?<!\w)({words})(?:{'|'.join(map(re.escape, FILE_SUFFIXES))})?(?!\w)", re.IGNORECASE)
 
-    def __call__(self, text: str) -> list[Chunk]:
+    @lru_cache(1024)  # checking, laying out and encoding a scene each ask, and phrases recur  # noqa: B019
+    def __call__(self, text: str) -> Sequence[Chunk]:
         """At least one chunk. A word stays whole unless it is longer than a chunk."""
-        chunks: list[Chunk] = []
+        chunks: list[list[Token]] = []
         for part in prompts.parse(text):
             room = 0
             for word in (word for run in part for word in self._words(run)):
