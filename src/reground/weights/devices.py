@@ -35,7 +35,12 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "mps" or torch.cpu._is_avx512_bf16_supported()
 
 
-def trim_heap(latents: torch.Tensor) -> None:
-    """Call before a pass. glibc keeps what the last one freed, often in pieces too small to use: 0.5 GB for SD."""
-    if latents.is_cpu and latents[0, 0].numel() >= 48**2 and platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+def prepare_heap(latents: torch.Tensor) -> None:
+    """Call before a pass. glibc keeps too much freed memory after large passes, and too little between small ones."""
+    if not latents.is_cpu or platform.libc_ver()[0] != "glibc":
+        return
+    if latents[0, 0].numel() >= 48**2:
+        ctypes.CDLL(None).malloc_trim(0)  # 0.5 GB for SD, in pieces too small to use
+    else:
+        # It keeps twice the largest block under 32 MiB that was freed (see mallopt), which spares page faults.
+        latents.new_empty(31 * 2**20, dtype=torch.uint8)

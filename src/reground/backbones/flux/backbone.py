@@ -27,7 +27,7 @@ from reground.spec.prompts import has_syntax, unweighted
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
 from reground.spec.source import ModelSource
-from reground.weights.devices import trim_heap
+from reground.weights.devices import prepare_heap
 
 UNET_SETTINGS = ("wiring", "schedule", "reuse", "control_scale", "clip_skip")
 WEIGHTING = re.compile(r":\s*[\d.]+\s*\)|\bBREAK\b|\bembedding:")
@@ -104,7 +104,7 @@ class FluxBackbone:
         return self.vae.encode(pixels, tiled)
 
     def decode(self, latents: Tensor, tiled: bool = False) -> list[Image.Image]:
-        trim_heap(latents)
+        prepare_heap(latents)
         return self.vae.decode(latents, tiled)
 
     def sampler(self, settings: Settings, grid: Grid) -> FlowSampler:

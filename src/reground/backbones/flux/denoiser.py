@@ -14,7 +14,7 @@ from reground.backbones.flux.network import Context, Texts
 from reground.backbones.flux.text import as_read
 from reground.backbones.protocol import Conditioning, RegionalPrompts, Step
 from reground.spec.settings import Settings
-from reground.weights.devices import trim_heap
+from reground.weights.devices import prepare_heap
 
 if TYPE_CHECKING:
     from reground.backbones.flux.backbone import FluxBackbone
@@ -41,7 +41,7 @@ class FluxDenoiser:
         target = next(sigma for sigma in self._sigmas if sigma < step.sigma)
         velocities = latents.new_empty((2 * count if guided else count, *latents.shape[1:]))
         for rows, context in self._passes:
-            trim_heap(latents)
+            prepare_heap(latents)
             inputs, sigmas = latents[rows % count], latents.new_full((len(rows),), step.sigma)
             velocities[rows] = self._model.transformer(inputs, sigmas, context, settings.embedded_guidance, target)
         if not guided:

@@ -25,7 +25,7 @@ from reground.spec import rasters
 from reground.spec.scene import Scene
 from reground.spec.settings import GROUNDING_SETTINGS, Settings
 from reground.spec.source import ModelSource
-from reground.weights.devices import trim_heap
+from reground.weights.devices import prepare_heap
 
 if TYPE_CHECKING:
     from reground.backbones.safety import SafetyChecker
@@ -89,7 +89,7 @@ class UNetBackbone:
         return self.vae.encode(pixels, tiled)
 
     def decode(self, latents: Tensor, tiled: bool = False) -> list[Image.Image]:
-        trim_heap(latents)
+        prepare_heap(latents)
         return self.vae.decode(latents, tiled)
 
     def sampler(self, settings: Settings, grid: Grid) -> DiffusionSampler:

@@ -17,7 +17,7 @@ from reground.backbones.unet.masks import attention_masks
 from reground.spec import rasters
 from reground.spec.scene import Scene
 from reground.spec.settings import Settings
-from reground.weights.devices import trim_heap
+from reground.weights.devices import prepare_heap
 
 if TYPE_CHECKING:
     from reground.backbones.unet.backbone import UNetBackbone
@@ -118,7 +118,7 @@ class UNetDenoiser:
         model, index = self._model, _index(rows, latents.device)
         timestep = torch.full((1,), step.timestep, device=latents.device)
         images = slice(None) if len(latents) == len(self._batch) else index  # fewer are only ever conditional rows
-        trim_heap(latents)
+        prepare_heap(latents)
         control: list[Tensor] = []
         if model.controlnet and not deep:
             residuals = model.controlnet(latents, timestep, self._control_context.select(index), self._hint[images])
