@@ -23,7 +23,7 @@ class Autoencoder:
         for layer in self.module.modules():
             if isinstance(layer, torch.nn.SiLU):
                 layer.inplace = True  # it follows a norm whose output nothing else reads: up to 130 MB for SD
-            elif isinstance(layer, Upsample2D):
+            elif isinstance(layer, Upsample2D) and layer.use_conv:
                 layer.forward = partial(upsample, layer)
 
     @property
