@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from reground.verification.loading import load_detector
     from reground.verification.standalone import verify
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = [
     "Detection",
     "Detector",
