@@ -34,8 +34,7 @@ class UNetDenoiser:
         self._guided = settings.guided and not embedded
         scenes, size = [image.scene for image in batch], batch[0].size
         negatives = [scene.negative_prompt for scene in scenes] if self._guided else []
-        skip = settings.clip_skip or model.text.clip_skip
-        encoder = model.text if skip == model.text.clip_skip else replace(model.text, clip_skip=skip)  # for its cache
+        encoder = replace(model.text, clip_skip=settings.clip_skip or model.text.clip_skip)
         text = encoder.encode([scene.prompt for scene in scenes], negatives)
         for row, image in enumerate(batch):
             text.states[row] = image.hooks.rewrite(text.states[row], encoder)

@@ -22,11 +22,12 @@ class Token(NamedTuple):
 Chunk = Sequence[Token]  # without the start token, the end token and padding
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Chunker:
     tokenizer: CLIPTokenizer
     size: int
-    embeddings: Mapping[str, Sequence[int]] = field(default_factory=dict)  # token ids, by their word in lower case
+    # Token ids, by their word in lower case
+    embeddings: Mapping[str, Sequence[int]] = field(default_factory=dict, hash=False)
 
     @cached_property
     def embedding_words(self) -> re.Pattern[str]:
