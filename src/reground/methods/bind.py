@@ -47,4 +47,4 @@ class Bind(Masker):
 def _log_weights(layout: Layout) -> Tensor:
     """(slots, 1)"""
     weights = {area.slot: math.log(area.weight) for area in layout.stack}
-    return torch.tensor([weights.get(slot, 0.0) for slot in range(1 + max(weights, default=-1))])[:, None]
+    return torch.tensor([weights.get(slot, 0.0) for slot in range(layout.slots)])[:, None]

@@ -77,6 +77,11 @@ class Layout:
     unbound: tuple[int, ...] = ()  # the positions of its words that are in no binding
     _covers: dict[Grid, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
+    @property
+    def slots(self) -> int:
+        """How many there are, up to the last region that shows."""
+        return 1 + max((area.slot for area in self.stack), default=-1)
+
     # Each of the next three is (slots, rows, columns), on the CPU. An erased region shows nowhere.
 
     def cover(self, grid: Grid) -> Tensor:
@@ -97,7 +102,7 @@ class Layout:
     def _shares(self, grid: Grid) -> Tensor:
         """Each cell's share in which a region shows, in which nearer ones lie, and in which they cover it."""
         if grid not in self._covers:
-            shares = torch.zeros(3, 1 + max((area.slot for area in self.stack), default=-1), *grid)
+            shares = torch.zeros(3, self.slots, *grid)
             nearer = torch.zeros(FINE_GRID, dtype=torch.bool)
             for area in reversed(self.stack):
                 if (overlap := area.pixels & nearer).numpy().any():
